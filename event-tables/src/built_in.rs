@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::format::encoding::Precision::*;
 use crate::format::encoding::Unit::*;
 use crate::format::encoding::{Alternate, Encoding, Extra, TypicalPmu};
 use crate::format::spelling::Interval;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::Encoding;
 use crate::format::store::{Details, EntryRecord, EventRecord, Span, Store};
+use crate::{Encoding, Precision};
 
 /// What events and masks have in common.
 #[derive(Clone, Copy)]
@@ -90,6 +90,12 @@ impl<'a> Event<'a> {
         self.entry.encoding()
     }
 
+    /// Whether it can be sampled precisely with no mask applied. Where a mask applies, even by
+    /// default, ask the mask.
+    pub fn precision(&self) -> Precision {
+        self.entry.details().precision
+    }
+
     /// Its masks, in the file's order.
     pub fn masks(&self) -> impl ExactSizeIterator<Item = Mask<'a>> + use<'a> {
         let store = self.entry.store;
@@ -152,6 +158,12 @@ impl<'a> Mask<'a> {
     /// Whether it refuses to combine with another mask of its group.
     pub fn is_exclusive(&self) -> bool {
         self.entry.details().exclusive
+    }
+
+    /// Whether the event can be sampled precisely with this mask. Unless the mask says, it is as
+    /// the event is.
+    pub fn precision(&self) -> Precision {
+        self.entry.details().precision
     }
 
     /// The event's fields with this mask's keys applied.

@@ -26,6 +26,6 @@ mod table;
 pub use catalog::Catalog;
 pub use cpu::{CpuKey, CpuRow, E_CORE, P_CORE};
 pub use event::{Event, Mask};
-pub use format::encoding::{Alternate, Encoding, Extra, Quirk, TypicalPmu, Unit};
+pub use format::encoding::{Alternate, Encoding, Extra, Precision, Quirk, TypicalPmu, Unit};
 pub use format::error::{Cause, TableError};
 pub use table::Table;

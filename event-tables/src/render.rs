@@ -4,7 +4,7 @@ use crate::event::EntryView;
 use crate::format::flatten::DEFAULT_MAX_PER_CYCLE;
 use crate::format::schema::VERSION;
 use crate::format::spelling::Interval;
-use crate::{Alternate, CpuRow, Encoding, Event, Mask, Quirk, Table, Unit};
+use crate::{Alternate, CpuRow, Encoding, Event, Mask, Precision, Quirk, Table, Unit};
 
 /// The `key = value` pairs of a section or a mask.
 #[derive(Default)]
@@ -63,10 +63,13 @@ pub(crate) fn render(table: &Table) -> String {
     head.put_list("sources", table.sources().map(quoted));
     let mut portable = Pairs::default();
     table.portable().for_each(|(name, events)| portable.put(name, quoted(events)));
+    let mut precise = Pairs::default();
+    table.precise().for_each(|(name, event)| precise.put(name, quoted(event)));
 
     let mut text = head.0.join("\n") + "\n" + &pmu_section(table);
     text.extend(table.cpus().map(cpu_section));
     text += &portable.section("[portable]");
+    text += &precise.section("[precise]");
     text.extend(table.events().map(event_section));
     text
 }
@@ -109,19 +112,21 @@ fn event_section(event: Event<'_>) -> String {
     pairs.put("escr_select", changed(encoding.escr_select, 0).map(decimal));
     put_differences(&mut pairs, encoding, Encoding { code: encoding.code, ..Encoding::PLAIN });
     pairs.put_flag("bare", event.is_bare());
+    put_precision(&mut pairs, event.precision(), Precision::Skids);
     put_prose(&mut pairs, event.entry);
-    let masks: String = event.masks().map(|mask| mask_line(mask, encoding)).collect();
+    let masks: String = event.masks().map(|mask| mask_line(mask, event)).collect();
     pairs.put("masks", (!masks.is_empty()).then(|| format!("[\n{masks}]")));
     pairs.section("[[event]]")
 }
 
-fn mask_line(mask: Mask<'_>, event: Encoding) -> String {
+fn mask_line(mask: Mask<'_>, event: Event<'_>) -> String {
     let mut pairs = Pairs::default();
     pairs.put("name", quoted(mask.name()));
-    put_differences(&mut pairs, mask.encoding(), event);
+    put_differences(&mut pairs, mask.encoding(), event.encoding());
     pairs.put("group", changed(mask.group(), 0).map(decimal));
     pairs.put_flag("default", mask.is_default());
     pairs.put_flag("exclusive", mask.is_exclusive());
+    put_precision(&mut pairs, mask.precision(), event.precision());
     put_prose(&mut pairs, mask.entry);
     format!("  {{ {} }},\n", pairs.0.join(", "))
 }
@@ -150,6 +155,10 @@ fn put_differences(pairs: &mut Pairs, own: Encoding, base: Encoding) {
     pairs.put("alternate", changed(own.alternate, base.alternate).flatten().map(alternate));
     pairs.put("alone", changed(own.alone, base.alone).map(decimal));
     pairs.put("max_per_cycle", changed(own.max_per_cycle, base.max_per_cycle).flatten().map(decimal));
+}
+
+fn put_precision(pairs: &mut Pairs, own: Precision, inherited: Precision) {
+    pairs.put("precision", changed(own, inherited).map(|precision| quoted(precision.keyword())));
 }
 
 fn put_prose(pairs: &mut Pairs, entry: EntryView<'_>) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::format::flatten::StoreBuilder;
 use crate::format::schema::TableSchema;
-use crate::format::store::{Store, TableRecord};
+use crate::format::store::{Span, Store, TableRecord};
 use crate::{CpuRow, Event, TypicalPmu, built_in};
 
 /// The events of one kind of core, and the CPUs that have it. Cloning is cheap.
@@ -99,8 +99,28 @@ impl Table {
 
     /// Each portable name, with the events that it becomes.
     pub fn portable(&self) -> impl Iterator<Item = (&str, &str)> {
-        let (store, record) = self.parts();
-        store.portable[record.portable.range()].iter().map(|&(name, events)| (store.text(name), store.text(events)))
+        self.definitions(self.parts().1.portable)
+    }
+
+    /// The precise event to sample for a portable name, in either letter case, if the table has one
+    /// of the same meaning. It is one `EVENT` or `EVENT.MASK` of this table, with no modifiers.
+    ///
+    /// ```
+    /// let catalog = event_tables::Catalog::built_in();
+    /// let skylake = catalog.table("skylake").unwrap();
+    /// assert_eq!(skylake.precise_for("branch-misses"), Some("BR_MISP_RETIRED.ALL_BRANCHES_PEBS"));
+    /// ```
+    pub fn precise_for(&self, portable_name: &str) -> Option<&str> {
+        self.precise().find(|(name, _)| name.eq_ignore_ascii_case(portable_name)).map(|(_, event)| event)
+    }
+
+    pub(crate) fn precise(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.definitions(self.parts().1.precise)
+    }
+
+    fn definitions(&self, span: Span) -> impl Iterator<Item = (&str, &str)> {
+        let store = self.parts().0;
+        store.portable[span.range()].iter().map(|&(name, events)| (store.text(name), store.text(events)))
     }
 
     /// The table in the TOML format. Loading the result gives the same table.

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import libpfm, merge, pmu_events
+from . import libpfm, merge, pebs, pmu_events
 from .descriptions import describe
 from .model import Event, GeneratorError
 from .netburst import read_netburst
 from .overlay import Overlays, Section, load_overlays
 from .patches import add_events, apply_patch
-from .portable import choose_portable
+from .portable import choose_portable, choose_precise
 from .render import Table
 
 
@@ -46,10 +46,15 @@ def _build_table(
     for addition in overlays.for_table("add", name):
         add_events(events, addition)
     applied += [patch for patch in overlays.for_table("patch", name) if apply_patch(events, patch)]
+    pebs.mark_twins(events)
+    for limit in overlays.for_table("pebs", name):
+        source = (folders.linux / "arch/x86/events/intel/ds.c").read_text()
+        pebs.unmark_refused(events, pebs.read_constraints(source, limit["constraints"]))
     stems = [*section.get("descriptions", []), "remaining"]
     describe(events, name, [folders.project / "descriptions" / f"{stem}.toml" for stem in stems])
     portable = choose_portable(events, overlays.for_table("portable", name))
-    return Table(section, _credits(section, folders), portable, events)
+    precise = choose_precise(events, portable, overlays.for_table("precise", name))
+    return Table(section, _credits(section, folders), portable, events, precise)
 
 
 def _read_sources(section: Section, folders: Folders) -> list[Event]:

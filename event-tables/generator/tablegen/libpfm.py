@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .c_source import Braces, read_arrays
-from .model import Encoding, Event, GeneratorError, Mask, fixed_only
+from .model import PRECISE, SKIDS, Encoding, Event, GeneratorError, Mask, fixed_only
 
 EDGE_BIT, ANY_THREAD_BIT, INVERT_BIT, CMASK_BIT = 18, 21, 23, 24
 SELECT_CONSTANTS = {
@@ -36,6 +36,9 @@ def read_intel(header: Path, model: str, general: int) -> list[Event]:
         counters = record.number("cntmsk")
         event = Event(record.text("name"), _intel_encoding(select, counters, general))
         event.same_as = record.text("equiv").replace(":", ".")
+        # On an event with masks, the flag says only that some of them have it.
+        if "INTEL_X86_PEBS" in record.flags("flags") and "umasks" not in record.values:
+            event.precision = PRECISE
         for member in _mask_records(arrays, record):
             flags = member.flags("uflags")
             if not _is_on_model(member, "umodel", model) or flags & SECOND_REGISTER:
@@ -86,6 +89,7 @@ def _mask(record: Braces, encoding: Encoding, flag_prefix: str) -> Mask:
         group=record.number("grpid"),
         default=f"{flag_prefix}_DFL" in flags,
         exclusive=f"{flag_prefix}_NCOMBO" in flags,
+        precision=PRECISE if f"{flag_prefix}_PEBS" in flags else SKIDS,
     )
 
 

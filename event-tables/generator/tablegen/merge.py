@@ -30,6 +30,7 @@ def _confirmed(other: Event, known: Known) -> list[Event]:
     if other.encoding.signal() not in known:
         return []
     name, twin = known[other.encoding.signal()]
+    event.precision = twin.precision
     return [replace(event, encoding=twin.encoding, errata=twin.errata, same_as=name)]
 
 
@@ -48,6 +49,7 @@ def _add_confirmed_masks(event: Event, other: Event, known: Known) -> None:
             event.masks.append(
                 Mask(mask.name, twin.encoding, errata=twin.errata, exclusive=mask.exclusive)
             )
+            event.masks[-1].precision = twin.precision
     default = other.encode([])
     if default and (sibling := _mask_counting(event, default)):
         sibling.default = True

@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+# The values of the table format's `precision` key.
+SKIDS, PRECISE, PRECISE_ONLY = "skids", "precise", "precise-only"
+
 
 class GeneratorError(Exception):
     """A source or an overlay is not what the generator expects."""
@@ -57,6 +60,7 @@ class Entry:
     errata: str = ""
     aliases: list[str] = field(default_factory=list)
     max_per_cycle: int | None = None
+    precision: str = SKIDS
     # The full name of an entry that counts the same, whose description serves if need be.
     same_as: str = ""
 

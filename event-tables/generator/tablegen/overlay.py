@@ -18,6 +18,8 @@ KEYS = {
     "add": {"tables", "events"},
     "patch": {"tables", "events", "where", "set", "event", "masks", "remove"},
     "portable": {"tables", "names"},
+    "precise": {"tables", "names"},
+    "pebs": {"tables", "constraints"},
 }
 
 

@@ -2,7 +2,17 @@
 
 from dataclasses import fields, replace
 
-from .model import Encoding, Entry, Event, GeneratorError, Mask, find_event
+from .model import (
+    PRECISE,
+    PRECISE_ONLY,
+    SKIDS,
+    Encoding,
+    Entry,
+    Event,
+    GeneratorError,
+    Mask,
+    find_event,
+)
 from .overlay import Section, matches
 
 ENCODING_KEYS = {field.name for field in fields(Encoding)}
@@ -69,6 +79,8 @@ def _assign(entry: Entry, values: Section) -> None:
             entry.encoding = replace(entry.encoding, counters=counters)
         elif key in ENCODING_KEYS:
             entry.encoding = replace(entry.encoding, **{key: value})
+        elif key == "precision" and value not in (SKIDS, PRECISE, PRECISE_ONLY):
+            raise GeneratorError(f"an overlay gives {entry.name} the unknown precision {value}")
         elif key == "errata":
             entry.errata = f"{value} {entry.errata}".strip()
         elif key in vars(entry):

@@ -5,13 +5,26 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from .model import Alternate, Encoding, Entry, Event, GeneratorError, Mask, fixed_only
+from .model import (
+    PRECISE,
+    PRECISE_ONLY,
+    SKIDS,
+    Alternate,
+    Encoding,
+    Entry,
+    Event,
+    GeneratorError,
+    Mask,
+    fixed_only,
+)
 
 Row = dict[str, str]
 
 AMD_UNITS = {"": "core", "L3PMC": "l3", "DFPMC": "data-fabric"}
 # Bonnell's and Nehalem's files give fixed events no label, and number the counters from 1.
 UNLABELLED_FIXED_BASE = 1
+# Linux's files have no such field from Ice Lake and Gracemont on; an overlay marks those events.
+PEBS_FIELD = {0: SKIDS, 1: PRECISE, 2: PRECISE_ONLY}
 
 
 def read_rows(folder: Path) -> list[Row]:
@@ -30,6 +43,7 @@ def intel_events(rows: list[Row], unit: str, general: int) -> list[Event]:
         if row.get("Unit", "") == unit:
             entry = _place(events, row["EventName"], _intel_encoding(row, general), "core")
             entry.errata = _errata(row.get("Errata", ""))
+            entry.precision = PEBS_FIELD[_number(row, "PEBS")]
     return [_mark_exclusive(event) for event in events.values()]
 
 

@@ -1,9 +1,9 @@
 """Writes a table in the format of docs/table-format.md."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
-from .model import Encoding, Entry, Event, GeneratorError, Mask
+from .model import SKIDS, Encoding, Entry, Event, GeneratorError, Mask
 from .overlay import Section
 
 HEADER = (
@@ -22,6 +22,7 @@ class Table:
     sources: list[str]
     portable: dict[str, str]
     events: list[Event]
+    precise: dict[str, str] = field(default_factory=dict)
 
 
 def render(table: Table) -> str:
@@ -31,6 +32,8 @@ def render(table: Table) -> str:
     blocks = [_block(HEADER, top | {"sources": table.sources}), _block("[pmu]", section["pmu"])]
     blocks += [_block("[[cpu]]", row) for row in section["cpu"]]
     blocks.append(_block("[portable]", table.portable))
+    if table.precise:
+        blocks.append(_block("[precise]", table.precise))
     blocks += [_event_block(event, section["pmu"]["general"]) for event in table.events]
     return "\n".join(blocks)
 
@@ -45,6 +48,8 @@ def _event_block(event: Event, general: int) -> str:
         keys["unit"] = event.unit
     if event.escr_select is not None:
         keys["escr_select"] = event.escr_select
+    if event.precision != SKIDS:
+        keys["precision"] = event.precision
     text = _block("[[event]]", keys | _annotations(event))
     if event.masks:
         rows = [f"  {_value('', _mask_keys(event, mask, general))},\n" for mask in event.masks]
@@ -64,6 +69,8 @@ def _hoist_shared(event: Event) -> Event:
     event = replace(event, encoding=Encoding(code=code, umask=event.encoding.umask, **shared))
     if len({mask.max_per_cycle for mask in masks}) == 1:
         event.max_per_cycle = masks[0].max_per_cycle or event.max_per_cycle
+    if len({mask.precision for mask in masks}) == 1:
+        event.precision = masks[0].precision
     if len({mask.errata for mask in masks}) == 1:
         event.errata = masks[0].errata or event.errata
     return event
@@ -75,6 +82,8 @@ def _mask_keys(event: Event, mask: Mask, general: int) -> Section:
     keys: Section = {"name": mask.name} | _changes(event.encoding, mask.encoding, general)
     keys["umask"] = mask.encoding.umask & ~event.encoding.umask
     keys |= _set_only({"group": mask.group, "default": mask.default, "exclusive": mask.exclusive})
+    if mask.precision != event.precision:
+        keys["precision"] = mask.precision
     inherited = {"errata": event.errata, "max_per_cycle": event.max_per_cycle}
     return keys | {k: v for k, v in _annotations(mask).items() if inherited.get(k) != v}
 

@@ -174,6 +174,37 @@ impl<'de> Deserialize<'de> for Quirk {
     }
 }
 
+/// Whether a sample can name the very instruction that caused the event, through Intel's PEBS.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// A sample may land on a later instruction. This is also the answer where a table does not say.
+    Skids,
+    /// It can be sampled precisely, or in the ordinary way.
+    Precise,
+    /// Intel allows it to be sampled only as a precise event.
+    PreciseOnly,
+}
+
+impl Precision {
+    const ALL: [Precision; 3] = [Precision::Skids, Precision::Precise, Precision::PreciseOnly];
+
+    /// The name that tables use.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Precision::Skids => "skids",
+            Precision::Precise => "precise",
+            Precision::PreciseOnly => "precise-only",
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Precision {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Precision, D::Error> {
+        keyword(deserializer, &Precision::ALL, Precision::keyword)
+    }
+}
+
 /// A model's usual hardware, for when there is no CPUID to ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TypicalPmu {

@@ -82,6 +82,13 @@ pub enum Cause {
     ConflictingDefaults(String, String),
     #[error("the portable name {name} uses {term:?}, which is not in this table; write EVENT or EVENT.MASK")]
     UnknownPortableEvent { name: String, term: String },
+    #[error("[precise] has {0:?}, which is not in [portable]; define it there too")]
+    UnknownPortableName(String),
+    #[error(
+        "[precise] gives {name} the event {event:?}, which is not a precise event of this table; \
+         write one EVENT or EVENT.MASK that has a `precision`, with no modifiers"
+    )]
+    NotPrecise { name: String, event: String },
     #[error("`{key}` is {text:?}, but must be {expected}")]
     BadValue { key: &'static str, text: String, expected: &'static str },
 }

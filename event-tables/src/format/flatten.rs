@@ -3,7 +3,7 @@
 //! The casts here lose nothing: validation has checked each field's range, and the limits on
 //! files keep a store far below 4 GiB.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use toml::Spanned;
@@ -33,10 +33,7 @@ impl StoreBuilder {
     pub fn add(&mut self, table: &TableSchema) {
         let cpus: Vec<_> = table.cpus.iter().map(|cpu| self.cpu(cpu)).collect();
         let events: Vec<_> = table.events.iter().map(|event| self.event(event)).collect();
-        let mut portable: Vec<_> = table.portable.iter().collect();
-        portable.sort_by_key(|(name, _)| name.span().start);
-        let portable: Vec<_> =
-            portable.into_iter().map(|(name, events)| (self.string(name.get_ref()), self.prose([events]))).collect();
+        let (portable, precise) = (self.definitions(&table.portable), self.definitions(&table.precise));
         let pmu = table.pmu.as_ref().map(Spanned::get_ref);
         let title = table.title.as_ref().filter(|title| !title.get_ref().trim().is_empty());
         let record = TableRecord {
@@ -46,7 +43,8 @@ impl StoreBuilder {
             pmu: pmu.and_then(typical_pmu),
             max_per_cycle: pmu.and_then(|pmu| value(&pmu.max_per_cycle)).map_or(DEFAULT_MAX_PER_CYCLE, |n| n as u16),
             cpus: append(self.store.cpus.to_mut(), &cpus),
-            portable: append(self.store.portable.to_mut(), &portable),
+            portable,
+            precise,
             events: append(self.store.events.to_mut(), &events),
         };
         self.store.tables.to_mut().push(record);
@@ -72,6 +70,15 @@ impl StoreBuilder {
     fn prose<'a>(&mut self, texts: impl IntoIterator<Item = &'a Text>) -> Span {
         let lines: Vec<_> = texts.into_iter().map(|text| one_line(text.get_ref())).filter(|l| !l.is_empty()).collect();
         self.string(&lines.join(SEPARATOR))
+    }
+
+    /// Stores portable names with their events, in the file's order.
+    fn definitions(&mut self, section: &BTreeMap<Text, Text>) -> Span {
+        let mut pairs: Vec<_> = section.iter().collect();
+        pairs.sort_by_key(|(name, _)| name.span().start);
+        let pairs: Vec<_> =
+            pairs.into_iter().map(|(name, events)| (self.string(name.get_ref()), self.prose([events]))).collect();
+        append(self.store.portable.to_mut(), &pairs)
     }
 
     fn intervals(&mut self, list: &Option<Spanned<Vec<Interval>>>) -> Span {
@@ -110,6 +117,7 @@ impl StoreBuilder {
             bare: is_set(entry.bare),
             default: is_set(entry.default),
             exclusive: is_set(entry.exclusive),
+            precision: entry.precision_within(event),
         };
         EntryRecord {
             name: self.string(entry.name.get_ref()),

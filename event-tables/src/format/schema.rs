@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::encoding::{Quirk, Unit};
+use super::encoding::{Precision, Quirk, Unit};
 use super::spelling::{Flag, Interval, Number};
 
 /// The only version of the format.
@@ -35,6 +35,8 @@ pub struct TableSchema {
     pub cpus: Vec<CpuSchema>,
     #[serde(default)]
     pub portable: BTreeMap<Text, Text>,
+    #[serde(default)]
+    pub precise: BTreeMap<Text, Text>,
     #[serde(default, rename = "event")]
     pub events: Vec<Entry>,
 }
@@ -50,6 +52,7 @@ impl TableSchema {
             pmu: None,
             cpus: Vec::new(),
             portable: BTreeMap::new(),
+            precise: BTreeMap::new(),
             events: Vec::new(),
         }
     }
@@ -122,6 +125,7 @@ pub struct Entry {
     pub msr_value: Option<Field>,
     pub alternate: Option<Box<AlternateSchema>>,
     pub alone: Option<Flag>,
+    pub precision: Option<Precision>,
     pub max_per_cycle: Option<Field>,
 }
 
@@ -155,8 +159,14 @@ impl Entry {
             msr_value: None,
             alternate: None,
             alone: None,
+            precision: None,
             max_per_cycle: None,
         }
+    }
+
+    /// Its own precision, or else that of its `event`.
+    pub fn precision_within(&self, event: &Entry) -> Precision {
+        self.precision.or(event.precision).unwrap_or(Precision::Skids)
     }
 
     /// The name, then the aliases.

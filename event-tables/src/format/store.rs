@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::encoding::{Encoding, TypicalPmu};
+use super::encoding::{Encoding, Precision, TypicalPmu};
 use super::spelling::Interval;
 
 /// Parts the items of a list that is stored as one string. No item holds a control character.
@@ -64,6 +64,8 @@ pub struct TableRecord {
     pub max_per_cycle: u16,
     pub cpus: Span,
     pub portable: Span,
+    /// Like `portable`, a run of the store's `portable` pairs.
+    pub precise: Span,
     pub events: Span,
 }
 
@@ -107,4 +109,5 @@ pub struct Details {
     pub bare: bool,
     pub default: bool,
     pub exclusive: bool,
+    pub precision: Precision,
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use super::encoding::Precision;
 use super::error::{Cause, Fault};
 use super::schema::{Entry, Field, TableSchema, Text, VERSION, is_set, value};
 
@@ -39,7 +40,9 @@ pub fn validate(table: &TableSchema) -> Verdict {
         refuse_events_without_counter(event)?;
         refuse_conflicting_defaults(event)?;
     }
-    refuse_portable_names_without_event(table)
+    refuse_portable_names_without_event(table)?;
+    refuse_precise_names_that_are_not_portable(table)?;
+    refuse_precise_names_without_precise_event(table)
 }
 
 /// Refuses any version but ours.
@@ -96,6 +99,7 @@ fn refuse_duplicate_names(table: &TableSchema) -> Verdict {
     }
     refuse("event", table.events.iter().flat_map(Entry::names))?;
     refuse("portable", table.portable.keys())?;
+    refuse("portable", table.precise.keys())?;
     table.events.iter().try_for_each(|event| refuse("mask", event.masks.iter().flat_map(Entry::names)))
 }
 
@@ -262,7 +266,6 @@ fn refuse_conflicting_defaults(event: &Entry) -> Verdict {
 
 /// Modifiers, which follow a colon, are left to the parser of event names.
 fn refuse_portable_names_without_event(table: &TableSchema) -> Verdict {
-    let upper = |name: &Text| name.get_ref().to_ascii_uppercase();
     let masks: Vec<HashSet<_>> =
         table.events.iter().map(|event| event.masks.iter().flat_map(Entry::names).map(upper).collect()).collect();
     let events: HashMap<_, _> = (table.events.iter().zip(&masks))
@@ -283,6 +286,41 @@ fn refuse_portable_names_without_event(table: &TableSchema) -> Verdict {
         }
     }
     Ok(())
+}
+
+fn refuse_precise_names_that_are_not_portable(table: &TableSchema) -> Verdict {
+    let portable: HashSet<_> = table.portable.keys().map(upper).collect();
+    let unknown = table.precise.keys().find(|name| !portable.contains(&upper(name)));
+    unknown.map_or(Ok(()), |name| Err(Fault::at(name, Cause::UnknownPortableName(name.get_ref().clone()))))
+}
+
+/// A modifier or a second mask makes another event, of which the table does not know the precision.
+fn refuse_precise_names_without_precise_event(table: &TableSchema) -> Verdict {
+    if table.precise.is_empty() {
+        return Ok(());
+    }
+    // Each precise entry, as its event's index and its mask's name.
+    let (mut events, mut precise) = (HashMap::new(), HashSet::new());
+    for (index, event) in table.events.iter().enumerate() {
+        events.extend(event.names().map(|name| (upper(name), index)));
+        for entry in countable(event).filter(|entry| entry.precision_within(event) != Precision::Skids) {
+            let is_mask = !std::ptr::eq(entry, event);
+            precise.extend(entry.names().map(|name| (index, is_mask.then(|| upper(name)))));
+        }
+    }
+    for (name, target) in &table.precise {
+        let dotted = upper(target);
+        let (event, mask) = dotted.split_once('.').map_or((&*dotted, None), |(event, mask)| (event, Some(mask)));
+        if !events.get(event).is_some_and(|&index| precise.contains(&(index, mask.map(str::to_owned)))) {
+            let cause = Cause::NotPrecise { name: name.get_ref().clone(), event: target.get_ref().clone() };
+            return Err(Fault::at(target, cause));
+        }
+    }
+    Ok(())
+}
+
+fn upper(name: &Text) -> String {
+    name.get_ref().to_ascii_uppercase()
 }
 
 /// Whether `text` is some of `masks` joined by dots. Masks may hold dots themselves.

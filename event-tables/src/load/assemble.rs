@@ -106,6 +106,7 @@ fn entry(index: usize, name: &str, row: &VendorEvent) -> Entry {
         any_thread: Some(Flag(bits.any_thread)),
         equal: Some(Flag(bits.equal)),
         alone: Some(Flag(bits.alone)),
+        precision: Some(row.precision),
         counters: bits.counters.map(listed),
         fixed: bits.fixed.map(|fixed| number(fixed.into())),
         msr: bits.extra.map(|extra| number(extra.msr.into())),

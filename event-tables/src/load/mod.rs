@@ -105,8 +105,10 @@ fn load_toml(document: &Document, harvest: &mut Harvest<'_>) -> Result<(), Table
 
 /// A table's name and CPUs, if they can be had without parsing its events.
 fn heading(text: &str) -> Option<TableSchema> {
-    let end = ["\n[portable]", "\n[[event]]"].iter().filter_map(|section| text.find(section)).min()?;
+    let end = ["\n[portable]", "\n[precise]", "\n[[event]]"].iter().filter_map(|section| text.find(section)).min()?;
     let (head, rest) = text.split_at(end + 1);
     let mut sections = rest.lines().map(str::trim).filter(|line| line.starts_with('['));
-    sections.all(|line| line.starts_with("[[event") || line == "[portable]").then(|| parse_table(head).ok())?
+    sections
+        .all(|line| line.starts_with("[[event") || line == "[portable]" || line == "[precise]")
+        .then(|| parse_table(head).ok())?
 }

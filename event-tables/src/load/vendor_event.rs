@@ -6,7 +6,7 @@ use super::json::{Object, Value};
 use crate::format::document::Document;
 use crate::format::error::Fault;
 use crate::format::spelling::{parse_flag, parse_number};
-use crate::{Alternate, Cause, Encoding, Extra, Unit};
+use crate::{Alternate, Cause, Encoding, Extra, Precision, Unit};
 
 /// Newer files number the fixed counters from here, as the global control register does.
 const FIRST_FIXED: u64 = 32;
@@ -29,6 +29,7 @@ pub struct VendorEvent {
     pub name: String,
     pub core: Option<CoreKind>,
     pub encoding: Encoding,
+    pub precision: Precision,
     pub description: Option<String>,
     pub note: Option<String>,
     pub errata: Option<String>,
@@ -63,12 +64,28 @@ impl VendorEvent {
             offset: name.offset,
             core,
             encoding: Encoding { unit, ..encoding(row, &name.text)? },
+            precision: precision(row)?,
             name: dotted(&name.text),
             description,
             note: full.into_iter().chain(deprecated).reduce(|full, deprecated| format!("{full} {deprecated}")),
             errata: row.text("Errata")?.filter(|errata| !is_none(errata)),
         }))
     }
+}
+
+/// Intel's perfmon README defines the keys. `PEBS` is 1 for a precise event, and 2 for one that must
+/// use PEBS. From Ice Lake on, events that skid can write PEBS records too: `Precise` tells the two
+/// kinds apart, and `CollectPEBSRecord` is 3 where PEBS is a must. Other values promise nothing.
+fn precision(row: &Object<'_>) -> Result<Precision, Fault> {
+    let stated = |key| row.get(key).map(|value| value.and_then(|value| parse_number(&value.text)));
+    let pebs = stated("PEBS")?;
+    let is_precise = stated("Precise")?.map_or(matches!(pebs, Some(1 | 2)), |precise| precise == 1);
+    let needs_pebs = pebs == Some(2) || stated("CollectPEBSRecord")? == Some(3);
+    Ok(match (is_precise, needs_pebs) {
+        (false, _) => Precision::Skids,
+        (true, false) => Precision::Precise,
+        (true, true) => Precision::PreciseOnly,
+    })
 }
 
 /// Some of Intel's older names are written `OFFCORE_RESPONSE:request=A:response=B`.

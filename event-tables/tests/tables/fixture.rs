@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use event_tables::{Catalog, CpuKey, Encoding, Quirk, Table, TableError};
+use event_tables::{Catalog, CpuKey, Encoding, Precision, Quirk, Table, TableError};
 
 pub const SAMPLE: &str = include_str!("fixtures/sample.toml");
 pub const PERFMON_JSON: &str = include_str!("fixtures/perfmon/ONE/events/first_core.json");
@@ -60,11 +60,20 @@ pub fn encoding(table: &Table, name: &str) -> Encoding {
     }
 }
 
+/// The precision of `EVENT` or `EVENT.MASK`, if the table has it.
+pub fn precision(table: &Table, name: &str) -> Option<Precision> {
+    match name.split_once('.') {
+        Some((event, mask)) => Some(table.event(event)?.mask(mask)?.precision()),
+        None => Some(table.event(name)?.precision()),
+    }
+}
+
 /// What the accessors show of a table, so that comparisons do not rest on `to_toml` alone.
 fn facts(table: &Table) -> Vec<String> {
     let (sources, portable): (Vec<_>, Vec<_>) = (table.sources().collect(), table.portable().collect());
     let mut facts =
         vec![format!("{:?}", (table.name(), table.title(), table.pmu(), table.max_per_cycle(), sources, portable))];
+    facts.extend(table.portable().map(|(name, _)| format!("{:?}", table.precise_for(name))));
     for row in table.cpus() {
         let quirks: Vec<bool> = Quirk::ALL.iter().map(|&quirk| row.has_quirk(quirk)).collect();
         let models: Vec<_> = (0..256).filter(|&model| row.matches(&CpuKey { model, ..row.example() })).collect();
@@ -74,12 +83,12 @@ fn facts(table: &Table) -> Vec<String> {
     }
     for event in table.events() {
         let prose = (event.description(), event.note(), event.errata(), event.aliases().collect::<Vec<_>>());
-        facts.push(format!("{:?}", (event, prose, event.is_bare(), event.encoding())));
+        facts.push(format!("{:?}", (event, prose, event.is_bare(), event.encoding(), event.precision())));
         for mask in event.masks() {
             let prose = (mask.description(), mask.note(), mask.errata(), mask.aliases().collect::<Vec<_>>());
             facts.push(format!(
                 "{:?}",
-                (mask, prose, mask.group(), mask.is_default(), mask.is_exclusive(), mask.encoding())
+                (mask, prose, mask.group(), mask.is_default(), mask.is_exclusive(), mask.encoding(), mask.precision())
             ));
         }
     }

@@ -6,6 +6,7 @@ mod limits;
 mod linux;
 mod mutation;
 mod perfmon;
+mod precision;
 mod reference;
 mod refusals;
 mod toml_tables;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use event_tables::{Catalog, Table, Unit};
+use event_tables::{Catalog, Precision, Table, Unit};
 use serde_json::Value;
 
 use crate::fixture::*;
@@ -51,6 +51,37 @@ fn every_event_of_intels_files_loads_with_its_bits_and_round_trips() {
         file["Events"].as_array().unwrap().iter().for_each(|row| assert_has_row(table, row));
         assert_eq!(encoding(table, "INST_RETIRED.ANY").fixed, Some(0), "{table:?}");
         assert_round_trips(table);
+    }
+}
+
+#[test]
+#[ignore = "needs the reference data"]
+fn the_events_that_intel_calls_precise_are_so_in_loaded_and_built_in_tables() {
+    let catalog = catalog_with(&vendor("intel-perfmon"));
+    let built_in = Catalog::built_in();
+    // Linux refuses the first four as precise events. The last has the bits of CONDITIONAL.
+    let nehalem = ["MEM_INST_RETIRED.LOADS", "MEM_INST_RETIRED.STORES", "INST_RETIRED.TOTAL_CYCLES"];
+    let differences = [&nehalem[..], &["INST_RETIRED.TOTAL_CYCLES_PS", "BR_INST_RETIRED.COND"]].concat();
+    for (theirs, ours, differences) in [
+        ("nehalemep", "nehalem-ep", &differences[..4]),
+        ("skylakex", "skylake-x", &differences[3..]),
+        ("sapphirerapids", "sapphirerapids", &[]),
+        ("graniterapids", "graniterapids", &[]),
+        ("alderlake-goldencove", "alderlake-p", &[]),
+        ("alderlake-gracemont", "alderlake-e", &[]),
+        ("lunarlake-lioncove", "lunarlake-p", &[]),
+        ("lunarlake-skymont", "lunarlake-e", &[]),
+    ] {
+        let (loaded, ours) = (catalog.table(theirs).unwrap(), built_in.table(ours).unwrap());
+        let file: Value = serde_json::from_slice(&fs::read(loaded.origin().unwrap()).unwrap()).unwrap();
+        for row in file["Events"].as_array().unwrap() {
+            let name = row["EventName"].as_str().unwrap();
+            let skids = first_number(row, "PEBS") + first_number(row, "Precise") == 0;
+            assert_eq!(precision(loaded, name) == Some(Precision::Skids), skids, "{name} in {theirs}");
+            if let Some(found) = precision(ours, name) {
+                assert_eq!(found == Precision::Skids, skids != differences.contains(&name), "{name} in {ours:?}");
+            }
+        }
     }
 }
 
