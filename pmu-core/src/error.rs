@@ -52,21 +52,21 @@ pub enum Error {
     WriteFaulted { cpu: Cpu, msr: u32, value: u64 },
     #[error("pmuctl does not write {value:#x} to register {msr:#x}: that is outside the PMU bits it is allowed")]
     NotAllowed { msr: u32, value: u64 },
-    #[error("the msr device of CPU {cpu} failed: {cause}")]
+    #[error("the msr device of CPU {cpu} failed: {cause}{}", fix(cause, ""))]
     Device { cpu: Cpu, cause: io::Error },
-    #[error("cannot use {}: {cause}; pmuctl keeps there what it must restore, so it must be a folder that you can write, and no link", path.display())]
+    #[error("cannot use {}: {cause}{}", path.display(), fix(cause, "; pmuctl keeps there what it must restore, so it must be a folder that you can write, and no link"))]
     State { path: PathBuf, cause: io::Error },
     #[error("{} has format version {version}, from a newer pmuctl; run `clear` with that one", path.display())]
     NewerJournal { path: PathBuf, version: u64 },
-    #[error("another pmuctl has held the lock on {} for 10 s; continue or end that process", .0.display())]
+    #[error("another process holds the lock on {}; continue or end that process", .0.display())]
     Locked(PathBuf),
-    #[error("cannot switch the NMI watchdog: {0}; writing /proc/sys/kernel/nmi_watchdog takes root")]
+    #[error("cannot switch the NMI watchdog: {}{}", .0, fix(.0, "; writing /proc/sys/kernel/nmi_watchdog takes root"))]
     Watchdog(io::Error),
-    #[error("cannot read the list of CPUs: {0}; mount sysfs on /sys")]
+    #[error("cannot read the list of CPUs: {}{}", .0, fix(.0, "; mount sysfs on /sys"))]
     CpuList(io::Error),
     #[error("cannot start a thread: {0}; raise the limit on processes, or choose fewer CPUs with -C")]
     Thread(io::Error),
-    #[error("the kernel refused event {name:?}: {cause}")]
+    #[error("the kernel refused event {name:?}: {cause}{}", fix(cause, ""))]
     PerfRefused { name: String, cause: io::Error },
     #[error("no counter is free for {0:?}; open fewer events at once")]
     NoFreeCounter(String),
@@ -78,6 +78,8 @@ pub enum Error {
     ReadNotAllowed(u32),
     #[error("there is no process {0}")]
     NoSuchProcess(i32),
+    #[error("this must run on CPU {0}, where another task leaves it no time; stop that task, or leave the CPU out")]
+    Occupied(Cpu),
 }
 
 /// Why the host does not let pmuctl at the counters.
@@ -111,6 +113,10 @@ pub enum Denial {
         "perf_event_open is not permitted here: the process belongs to another user, or a sandbox blocks the call; use sudo, or give the container CAP_PERFMON"
     )]
     PerfBlocked,
+    #[error(
+        "the msr driver is loaded, but there is no /dev/cpu/{0}/msr; give the container /dev/cpu, or mount devtmpfs on /dev"
+    )]
+    NoNode(Cpu),
 }
 
 /// How it showed that there is no working PMU.
@@ -138,6 +144,10 @@ pub enum Absence {
         "there is no working PMU: it takes writes and counts nothing; in a virtual machine, have the host allow its events"
     )]
     NeverCounts,
+    #[error(
+        "the counters cannot interrupt here, as on a CPU with no local APIC; sample cpu-clock, or boot with `lapic`"
+    )]
+    NoInterrupt,
 }
 
 impl Error {
@@ -150,9 +160,21 @@ impl Error {
             }
             Error::State { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => ErrorKind::NoAccess,
             Error::NoPmu(_) => ErrorKind::NoPmu,
-            Error::DoesNotFit(_) | Error::NoFreeCounter(_) | Error::Locked(_) => ErrorKind::Busy,
+            Error::DoesNotFit(_) | Error::NoFreeCounter(_) | Error::Locked(_) | Error::Occupied(_) => ErrorKind::Busy,
             _ => ErrorKind::Other,
         }
+    }
+}
+
+/// The fix for a shortage that can strike any system call, or else the `usual` one.
+fn fix(cause: &io::Error, usual: &'static str) -> &'static str {
+    match errno(cause) {
+        Errno::EMFILE => "; raise `ulimit -n`",
+        Errno::ENFILE => "; raise fs.file-max",
+        Errno::ENOMEM => "; free some memory",
+        Errno::EAGAIN => "; raise the limit on processes",
+        Errno::ENOSPC | Errno::EDQUOT if !usual.is_empty() => "; free some space there",
+        _ => usual,
     }
 }
 

@@ -17,14 +17,39 @@ pub trait Machine: Send + Sync {
     /// The CPUs that are online now.
     fn online_cpus(&self) -> io::Result<CpuSet>;
 
-    /// The CPUs that this process may run on.
+    /// The calling thread's affinity.
     fn allowed_cpus(&self) -> io::Result<CpuSet>;
+
+    /// The CPUs that a thread may ask for. `isolcpus` and `taskset` narrow the affinity, not this.
+    fn cpuset(&self) -> io::Result<CpuSet> {
+        self.allowed_cpus()
+    }
+
+    /// The `nohz_full` CPUs, whose tasks are not to be switched out.
+    fn tickless_cpus(&self) -> CpuSet {
+        CpuSet::default()
+    }
+
+    /// The CPUs that the kernel knows of, online or not.
+    fn present_cpus(&self) -> io::Result<CpuSet> {
+        self.online_cpus()
+    }
+
+    /// The CPUs that the kernel drives with the same core PMU as `cpu`, on a hybrid part.
+    fn same_core_type(&self, _cpu: Cpu) -> CpuSet {
+        CpuSet::default()
+    }
 
     /// Which group `cpu` belongs to at `level`. CPUs with equal answers share that part.
     fn domain(&self, cpu: Cpu, level: Level) -> u32;
 
     /// Confines the calling thread to `cpu`. `EINVAL` if it is offline or outside the cpuset.
     fn pin(&self, cpu: Cpu) -> io::Result<()>;
+
+    /// Moves another thread of this process, by its id, to the calling thread's CPU. Returns whether it did.
+    fn fetch_thread(&self, _thread: i32) -> bool {
+        false
+    }
 
     /// The CPU that the calling thread is on.
     fn current_cpu(&self) -> Option<Cpu>;
@@ -35,7 +60,7 @@ pub trait Machine: Send + Sync {
     /// EAX, EBX, ECX and EDX of `cpuid` on the calling thread's CPU.
     fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4];
 
-    /// Opens the msr device of `cpu`. `ENOENT` without the driver or for an offline CPU, `EACCES`
+    /// Opens the msr device of `cpu`. `ENOENT` without its node, `ENXIO` during hotplug, `EACCES`
     /// for the file mode, `EPERM` without `CAP_SYS_RAWIO`, `EMFILE` past the descriptor limit.
     fn open_msr(&self, cpu: Cpu) -> io::Result<Box<dyn MsrDevice>>;
 
@@ -52,6 +77,16 @@ pub trait Machine: Send + Sync {
 
     /// The time-stamp counter of the calling thread's CPU.
     fn rdtsc(&self) -> u64;
+
+    /// The rate of a time-stamp counter that is constant, but stops while its CPU sleeps deeply.
+    fn halting_tsc_rate(&self) -> Option<f64> {
+        None
+    }
+
+    /// The other processes that hold perf events, if those of every process can be seen.
+    fn perf_users(&self) -> Option<Vec<u32>> {
+        None
+    }
 
     /// Runs `iterations` rounds of a two-instruction loop, in user mode, on the calling thread.
     fn run_loop(&self, iterations: u32);

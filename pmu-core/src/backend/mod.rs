@@ -1,6 +1,7 @@
 //! The ways to count: through the registers, or through the kernel's perf events.
 
 mod choice;
+mod gaps;
 pub mod msr;
 mod notice;
 pub mod perf;
@@ -9,6 +10,7 @@ mod presence;
 use std::time::{Duration, Instant};
 
 pub use choice::{Backend, count_cpus};
+pub use gaps::Gap;
 pub use notice::Notice;
 pub(crate) use presence::{require_kernel_pmu, require_pmu};
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::backend::Gap;
 use crate::backend::msr::Owner;
 use crate::cpu::CpuSet;
 use crate::machine::Level;
@@ -28,6 +29,15 @@ pub enum Notice {
     ProgramChanged,
     UserModeOnly,
     FellBack { reason: String },
+    Gap(Gap),
+    OutsideCpuset { cpus: CpuSet },
+    Occupied { cpus: CpuSet },
+    Unbacked { counters: Vec<Counter> },
+    JournalUnchanged { reason: String },
+    ExecsUnchecked,
+    HostAndGuests { event: String },
+    SampledAs { event: String, precise: String },
+    MayNeverFire { event: String },
 }
 
 impl Notice {
@@ -79,6 +89,26 @@ impl fmt::Display for Notice {
                 f.write_str("kernel.perf_event_paranoid allows user mode only, so events are counted and shown with :u")
             }
             Notice::FellBack { reason } => write!(f, "using the perf backend, because {reason}"),
+            Notice::Gap(gap) => write!(f, "part of the work is missing: {gap}"),
+            Notice::OutsideCpuset { cpus } => write!(f, "{} is outside your cpuset, and is left out", cpus.phrase()),
+            Notice::Occupied { cpus } => {
+                write!(f, "another task leaves no time on {}, so the msr device is read from elsewhere", cpus.phrase())
+            }
+            Notice::Unbacked { counters } => {
+                let counters: Vec<String> = counters.iter().map(Counter::to_string).collect();
+                write!(f, "counter {} is left out: the hypervisor has no real one behind it", counters.join(", "))
+            }
+            Notice::JournalUnchanged { reason } => write!(f, "the journal stays as it was: {reason}"),
+            Notice::ExecsUnchecked => f.write_str(
+                "not every program that was started could be checked; one that is set-user-ID would be missing from the counts",
+            ),
+            Notice::HostAndGuests { event } => {
+                write!(f, "{event} counts the host and its guests alike; only the perf backend tells them apart")
+            }
+            Notice::SampledAs { event, precise } => write!(f, "{event} is sampled as {precise}, which is precise"),
+            Notice::MayNeverFire { event } => {
+                write!(f, "{event} is not listed as a precise event, and may give no samples; drop the p if so")
+            }
         }
     }
 }

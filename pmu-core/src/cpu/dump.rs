@@ -42,10 +42,13 @@ impl CpuidDump {
     /// The leaves of every CPU that the process may run on, less the serial number.
     pub fn of(machine: &dyn Machine) -> crate::Result<CpuidDump> {
         let cpus = select_cpus(machine, None)?;
-        on_own_thread(|| {
+        on_own_thread(machine, || {
             let mut dump = CpuidDump::default();
             for cpu in cpus.iter().filter(|&cpu| machine.pin(cpu).is_ok()) {
                 dump.capture(cpu, &|leaf, subleaf| machine.cpuid(leaf, subleaf));
+                if machine.current_cpu() != Some(cpu) {
+                    dump.0.remove(&cpu);
+                }
             }
             dump
         })

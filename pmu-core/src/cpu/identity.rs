@@ -44,6 +44,7 @@ pub(crate) struct Advertised {
     pub equal: bool,
     pub tsx_takes_counter_3: bool,
     pub invariant_tsc: bool,
+    pub has_mperf: bool,
     pub amd_extended: bool,
     pub amd_northbridge: bool,
     pub amd_cache: bool,
@@ -98,6 +99,7 @@ impl Identity {
             advertised.second_umask = bit(fields, 0);
             advertised.equal = bit(fields, 1);
         }
+        advertised.has_mperf = bit(leaf(6, 0)[2], 0);
         // The decoder hides these flags on Hygon, whose vendor string it does not know.
         let amd_features = leaf(0x8000_0001, 0)[2];
         advertised.amd_extended = bit(amd_features, 23);

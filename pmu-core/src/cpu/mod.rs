@@ -4,10 +4,12 @@ mod dump;
 mod identity;
 mod processor;
 mod set;
+mod visit;
 
 pub use dump::{CpuidDump, DumpError};
 pub(crate) use event_tables::{E_CORE, P_CORE};
 pub use identity::Identity;
+pub(crate) use processor::netburst_thread;
 pub use processor::{Processor, select_cpus};
-pub(crate) use processor::{netburst_thread, on_own_thread};
 pub use set::{Cpu, CpuListError, CpuSet};
+pub(crate) use visit::on_own_thread;

@@ -1,10 +1,10 @@
 //! A machine's CPUs, sorted into core types.
 
-use std::thread;
+use std::collections::BTreeMap;
 
 use event_tables::{Catalog, Table};
 
-use super::{Cpu, CpuSet, CpuidDump, Identity};
+use super::{Cpu, CpuSet, CpuidDump, Identity, on_own_thread};
 use crate::error::{Error, Result};
 use crate::machine::Machine;
 use crate::pmu::Pmu;
@@ -13,10 +13,13 @@ use crate::pmu::Pmu;
 #[derive(Clone, Debug)]
 pub struct Processor {
     pmus: Vec<Pmu>,
+    /// Whether the kernel's own PMUs, which sysfs lists, go with it.
+    is_host: bool,
 }
 
 impl Processor {
-    /// Reads CPUID: once, or on a hybrid part on each CPU that the process may run on.
+    /// Reads CPUID: once, or on a hybrid part on each CPU. One that cannot be visited, or is better
+    /// left alone, has the type of those that the kernel lists with it.
     pub fn identify(machine: &dyn Machine) -> Result<Vec<(Identity, CpuSet)>> {
         let read = || Identity::read(&|leaf, subleaf| machine.cpuid(leaf, subleaf));
         let online = machine.online_cpus().map_err(Error::CpuList)?;
@@ -24,18 +27,25 @@ impl Processor {
         if !here.hybrid {
             return Ok(vec![(here, online)]);
         }
+        let tickless = machine.tickless_cpus();
         let visit = || {
-            let visited = online.iter().filter(|&cpu| machine.pin(cpu).is_ok());
-            let identified = visited.map(|cpu| (cpu, read()));
-            group(identified.filter(|(cpu, _)| machine.current_cpu() == Some(*cpu)))
+            let mut known: BTreeMap<Cpu, Identity> = BTreeMap::new();
+            let calm = online.without(&tickless);
+            for cpu in calm.iter().chain(online.intersection(&tickless).iter()) {
+                let is_spared = tickless.contains(cpu) && like_a_known_cpu(machine, cpu, &known).is_some();
+                let identity = (!is_spared && machine.pin(cpu).is_ok()).then(read);
+                known.extend(identity.filter(|_| machine.current_cpu() == Some(cpu)).map(|identity| (cpu, identity)));
+            }
+            let identity = |cpu| known.get(&cpu).or_else(|| like_a_known_cpu(machine, cpu, &known));
+            group(online.iter().filter_map(|cpu| Some((cpu, identity(cpu)?.clone()))))
         };
-        let kinds = on_own_thread(visit)?;
+        let kinds = on_own_thread(machine, visit)?;
         Ok(if kinds.is_empty() { vec![(here, CpuSet::default())] } else { kinds })
     }
 
     /// The processors of `machine`, with their tables from `catalog`.
     pub fn detect(machine: &dyn Machine, catalog: &Catalog) -> Result<Processor> {
-        Ok(Processor::of(Processor::identify(machine)?, catalog))
+        Ok(Processor { is_host: !machine.is_simulated(), ..Processor::of(Processor::identify(machine)?, catalog) })
     }
 
     /// The core types in a dump.
@@ -50,12 +60,21 @@ impl Processor {
     pub fn of(kinds: Vec<(Identity, CpuSet)>, catalog: &Catalog) -> Processor {
         assert!(!kinds.is_empty(), "a processor has at least one core type");
         let describe = |(identity, cpus)| Pmu::detect(identity, cpus, catalog);
-        Processor { pmus: kinds.into_iter().map(describe).collect() }
+        Processor { pmus: kinds.into_iter().map(describe).collect(), is_host: true }
     }
 
     /// A typical one-CPU machine that uses `table`.
     pub fn typical(table: &Table, catalog: &Catalog) -> Processor {
-        Processor { pmus: vec![Pmu::typical(table, catalog)] }
+        Processor { pmus: vec![Pmu::typical(table, catalog)], is_host: false }
+    }
+
+    /// The same processor in another machine than this one, whose uncore and power events it lacks.
+    pub fn elsewhere(self) -> Processor {
+        Processor { is_host: false, ..self }
+    }
+
+    pub(crate) fn is_host(&self) -> bool {
+        self.is_host
     }
 
     /// The same processor with other CPU numbers, unless it has several core types.
@@ -90,6 +109,10 @@ impl Processor {
     }
 }
 
+fn like_a_known_cpu<'a>(machine: &dyn Machine, cpu: Cpu, known: &'a BTreeMap<Cpu, Identity>) -> Option<&'a Identity> {
+    machine.same_core_type(cpu).iter().find_map(|peer| known.get(&peer))
+}
+
 fn group(cpus: impl Iterator<Item = (Cpu, Identity)>) -> Vec<(Identity, CpuSet)> {
     let kind = |cpu: &Identity| (cpu.family, cpu.model, cpu.core_type, cpu.native_model);
     let mut kinds: Vec<(Identity, CpuSet)> = Vec::new();
@@ -105,35 +128,31 @@ fn group(cpus: impl Iterator<Item = (Cpu, Identity)>) -> Vec<(Identity, CpuSet)>
 /// Which SMT thread of its core a Pentium 4's `cpu` is, by its APIC ID. An offline sibling is
 /// missing from the kernel's topology, yet each ESCR bit still stands for one thread.
 pub(crate) fn netburst_thread(machine: &dyn Machine, cpu: Cpu) -> Result<u8> {
+    let [_, threads, ..] = machine.cpuid(1, 0)[1].to_be_bytes();
+    let cores = if machine.cpuid(0, 0)[0] >= 4 { (machine.cpuid(4, 0)[0] >> 26) + 1 } else { 1 };
+    if u32::from(threads) <= cores {
+        return Ok(0);
+    }
     let visit = || {
         if machine.pin(cpu).is_err() {
             let online = machine.online_cpus().map_err(Error::CpuList)?.contains(cpu);
-            let allowed = machine.allowed_cpus().map_err(Error::CpuList)?;
+            let allowed = machine.cpuset().map_err(Error::CpuList)?;
             return Err(if online {
                 Error::OutsideCpuset { cpus: CpuSet::from_iter([cpu]), allowed }
             } else {
                 Error::Offline(cpu)
             });
         }
-        let [apic_id, threads, ..] = machine.cpuid(1, 0)[1].to_be_bytes();
-        let cores = if machine.cpuid(0, 0)[0] >= 4 { (machine.cpuid(4, 0)[0] >> 26) + 1 } else { 1 };
-        Ok(if u32::from(threads) > cores { apic_id & 1 } else { 0 })
+        let [apic_id, ..] = machine.cpuid(1, 0)[1].to_be_bytes();
+        if machine.current_cpu() == Some(cpu) { Ok(apic_id & 1) } else { Err(Error::Occupied(cpu)) }
     };
-    on_own_thread(visit)?
+    on_own_thread(machine, visit)?
 }
 
-/// Runs `visit`, which may pin itself, and keeps the caller's affinity as it is.
-pub(crate) fn on_own_thread<T: Send>(visit: impl FnOnce() -> T + Send) -> Result<T> {
-    thread::scope(|scope| {
-        let visitor = thread::Builder::new().spawn_scoped(scope, visit).map_err(Error::Thread)?;
-        Ok(visitor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
-}
-
-/// The CPUs to count on: `wanted`, or every online CPU that the process may run on.
+/// The CPUs to count on: `wanted`, or every online CPU of the cpuset.
 pub fn select_cpus(machine: &dyn Machine, wanted: Option<&CpuSet>) -> Result<CpuSet> {
     let online = machine.online_cpus().map_err(Error::CpuList)?;
-    let allowed = machine.allowed_cpus().map_err(Error::CpuList)?.intersection(&online);
+    let allowed = machine.cpuset().map_err(Error::CpuList)?.intersection(&online);
     let Some(wanted) = wanted else { return Ok(allowed) };
     let absent = wanted.without(&online);
     if !absent.is_empty() {

@@ -80,6 +80,9 @@ impl Question {
         }
         let tally = counters.sample()?.readings.first().map_or(Tally::of(State::Unsupported), |reading| reading.tally);
         counters.finish()?;
+        if machine.current_cpu() != Some(cpu) {
+            return Ok(skipped("another task leaves no time on that CPU; choose another with -C"));
+        }
         Ok(self.judge(tally, steps))
     }
 }
@@ -92,7 +95,7 @@ fn ask_all(machine: &Arc<dyn Machine>, processor: &Processor, backend: Backend, 
         let mut last = None;
         for (&cpu, steps) in cpus.iter().cycle().zip(ATTEMPTS) {
             let (outcome, detail, fix) =
-                match on_own_thread(|| question.ask(machine, processor, (backend, cpu), steps))? {
+                match on_own_thread(&**machine, || question.ask(machine, processor, (backend, cpu), steps))? {
                     Err(error) if matches!(error.kind(), ErrorKind::NoPmu | ErrorKind::NoAccess) => {
                         let detail = format!("by {way} on CPU {cpu}: {}", failure(&error).1);
                         checks.push(Check { name: "known answers", outcome: Outcome::Skipped, detail, fix: None });

@@ -101,7 +101,7 @@ pub fn diagnose(machine: &Arc<dyn Machine>, processor: &Processor, cpus: &CpuSet
         "driver",
         match &opened {
             _ if !has_pmu => not_needed(),
-            Err(error @ Error::Denied(Denial::NoDriver(_))) => failure(error),
+            Err(error @ Error::Denied(Denial::NoDriver(_) | Denial::NoNode(_))) => failure(error),
             _ => fine("the msr driver is loaded"),
         },
     ));
@@ -109,7 +109,7 @@ pub fn diagnose(machine: &Arc<dyn Machine>, processor: &Processor, cpus: &CpuSet
         "permissions",
         match &opened {
             _ if !has_pmu => not_needed(),
-            Err(Error::Denied(Denial::NoDriver(_))) => skipped("there is no device to open"),
+            Err(Error::Denied(Denial::NoDriver(_) | Denial::NoNode(_))) => skipped("there is no device to open"),
             Err(Error::NoPmu(_)) | Ok(_) => fine("the msr devices open"),
             Err(error) => failure(error),
         },
@@ -178,7 +178,7 @@ pub fn diagnose(machine: &Arc<dyn Machine>, processor: &Processor, cpus: &CpuSet
         },
     ));
     let online = machine.online_cpus().map_err(Error::CpuList)?;
-    let outside = online.without(&machine.allowed_cpus().map_err(Error::CpuList)?);
+    let outside = online.without(&machine.cpuset().map_err(Error::CpuList)?);
     findings.push((
         "cpuset",
         match outside.is_empty() {
@@ -222,6 +222,13 @@ fn summarise(tests: &[CounterTest]) -> Vec<Finding> {
                 Verdict::Busy(owner @ Owner::Withheld(_)) => skipped(&format!("{subject}: {owner}")),
                 Verdict::Busy(owner) => skipped(&format!("{subject}: in use ({owner})")),
                 Verdict::Untestable => skipped(&format!("{subject}: no event with a known answer runs there")),
+                Verdict::Occupied => {
+                    skipped(&format!("{subject}: the test cannot run there without disturbing a task"))
+                }
+                Verdict::Unbacked => warning(
+                    format!("{subject}: reads zero while all counters run, so pmuctl does not use it"),
+                    "turn off the host's NMI watchdog, or whatever else counts there",
+                ),
                 Verdict::Dead => {
                     let (outcome, detail, fix) = failure(&Absence::NeverCounts.into());
                     (outcome, format!("{subject}: {detail}"), fix)

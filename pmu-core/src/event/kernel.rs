@@ -60,8 +60,8 @@ impl KernelEvent {
 }
 
 /// The kernel's events for a spelling, if it names any. A name such as `uncore_imc` stands for the
-/// sum of `uncore_imc_0`, `uncore_imc_1` and so on.
-pub(crate) fn resolve(spelling: &Spelling<'_>) -> Option<Result<Vec<KernelEvent>, EventError>> {
+/// sum of `uncore_imc_0`, `uncore_imc_1` and so on. Only the host has such PMUs.
+pub(crate) fn resolve(spelling: &Spelling<'_>, is_host: bool) -> Option<Result<Vec<KernelEvent>, EventError>> {
     let found = match &spelling.body {
         Body::Name(name) => {
             let named = |names: &[&str]| names.iter().any(|known| known.eq_ignore_ascii_case(name));
@@ -69,7 +69,11 @@ pub(crate) fn resolve(spelling: &Spelling<'_>) -> Option<Result<Vec<KernelEvent>
             Ok(vec![KernelEvent::new(SOFTWARE_TYPE, *config)])
         }
         Body::Terms { pmu, terms } if super::raw::unit_named(pmu).is_none() => {
-            from_sysfs(Path::new(PMU_FOLDER), pmu, terms)
+            if is_host {
+                from_sysfs(Path::new(PMU_FOLDER), pmu, terms)
+            } else {
+                Err(EventError::NoSuchPmu((*pmu).to_owned()))
+            }
         }
         _ => return None,
     };

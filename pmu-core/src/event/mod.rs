@@ -16,6 +16,7 @@ pub use decode::{name_of, perf_spelling};
 pub use error::EventError;
 pub use kernel::{KernelEvent, SOFTWARE};
 pub use listing::{Entry, entries};
+pub(crate) use modifier::Intent;
 pub use named::Named;
 pub use resolve::{Term, terms};
 pub use syntax::split_list;
@@ -73,7 +74,7 @@ impl Event {
         if text.trim().eq_ignore_ascii_case("tsc") {
             return Ok(event(Kind::Tsc));
         }
-        if let Some(found) = kernel::resolve(&spelling) {
+        if let Some(found) = kernel::resolve(&spelling, processor.is_host()) {
             return Ok(event(Kind::Kernel(found?)));
         }
         let found: Vec<_> = processor.pmus().iter().map(|pmu| (pmu, resolve::resolve(pmu, &spelling))).collect();

@@ -3,7 +3,7 @@
 use event_tables::Extra;
 
 use super::EventError;
-use super::syntax::number;
+use super::syntax::{Spelling, number};
 use crate::pmu::Encoded;
 
 /// The modifiers of one event. `None` leaves the table's value.
@@ -29,11 +29,32 @@ fn key_and_value(word: &str) -> (&str, Option<&str>) {
     }
 }
 
+/// perf runs its letters together. Those other than `u` and `k` change no register: see [`Intent`].
+fn is_perf_letters(word: &str) -> bool {
+    !word.is_empty() && word.bytes().all(|letter| b"uUkKpPGH".contains(&letter))
+}
+
+/// What an event's modifiers ask of the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Intent {
+    /// Whether `p` asks for precise samples.
+    pub is_precise: bool,
+    /// Whether the host and its guests count, if `H` or `G` says.
+    pub sides: Option<(bool, bool)>,
+}
+
+impl Intent {
+    pub fn of(text: &str) -> Intent {
+        let suffixes = Spelling::parse(text).map(|spelling| spelling.suffixes).unwrap_or_default();
+        let has = |letter| suffixes.iter().any(|word| is_perf_letters(word) && word.contains(letter));
+        Intent { is_precise: has('p') || has('P'), sides: Some((has('H'), has('G'))).filter(|_| has('H') || has('G')) }
+    }
+}
+
 impl Modifiers {
     /// Takes `word` if it is a modifier.
     pub fn take(&mut self, word: &str) -> Result<bool, EventError> {
-        // perf runs its letters together. Its `p` asks for precise samples, which changes no count.
-        if !word.is_empty() && word.bytes().all(|letter| b"ukp".contains(&letter.to_ascii_lowercase())) {
+        if is_perf_letters(word) {
             self.user = word.contains(['u', 'U']).then_some(true).or(self.user);
             self.kernel = word.contains(['k', 'K']).then_some(true).or(self.kernel);
             return Ok(true);

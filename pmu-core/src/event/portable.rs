@@ -1,5 +1,7 @@
 //! Names that mean the same on every CPU. Each table says what they become.
 
+use event_tables::Table;
+
 use crate::pmu::Pmu;
 
 /// Every portable name, with its meaning. Those up to `iTLB-load-misses` are perf's.
@@ -70,6 +72,13 @@ pub fn definition<'a>(pmu: &'a Pmu, name: &str) -> Option<&'a str> {
     let name = canonical(name);
     let mut all = pmu.tables.iter().flat_map(|table| table.portable());
     all.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, definition)| definition)
+}
+
+/// The precise event that stands in for the portable `name` in a profile.
+pub(crate) fn precise_for<'a>(pmu: &'a Pmu, name: &str) -> Option<&'a str> {
+    let name = canonical(name);
+    let defines_it = |table: &&Table| table.portable().any(|(known, _)| known.eq_ignore_ascii_case(name));
+    pmu.tables.iter().find(defines_it)?.precise_for(name)
 }
 
 /// The portable names that this core type has.

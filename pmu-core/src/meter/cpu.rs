@@ -6,7 +6,7 @@ use std::sync::Arc;
 use event_tables::Catalog;
 
 use super::{Meter, resolve, unusable};
-use crate::backend::msr::{Driver, Request, Session};
+use crate::backend::msr::{Access, Driver, Request, Session};
 use crate::backend::{Counters, Notice};
 use crate::cpu::{Cpu, CpuSet, Processor, select_cpus};
 use crate::error::{Absence, Error, Result};
@@ -81,10 +81,13 @@ impl CpuCounters {
                 return Err(unusable(event, "it is counted outside the core, where rdpmc is not used"));
             }
         }
-        let mut session = Driver::open(machine.clone(), &processor)?.start(&Request::new(&events, &cpus))?;
+        // The caller is about to run there itself.
+        let request = Request { access: Access::Rdpmc, ..Request::new(&events, &cpus) };
+        let mut session = Driver::open(machine.clone(), &processor)?.start(&request)?;
         for notice in session.take_notices() {
             match notice {
                 Notice::ReadsThroughDevice { reason } => return Err(Error::NoRdpmc(reason)),
+                Notice::Occupied { .. } => return Err(Error::Occupied(cpu)),
                 Notice::NotCounting => return Err(Absence::NeverCounts.into()),
                 notice => log::info!("{notice}"),
             }

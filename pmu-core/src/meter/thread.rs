@@ -6,7 +6,7 @@ use event_tables::Catalog;
 
 use super::{Meter, resolve, unusable};
 use crate::backend::perf::{
-    attributes_of, is_forbidden, kernel_event, once_per_driver, pmu_counts, refusal, user_mode_name,
+    attributes_of, is_forbidden, kernel_event, once_per_driver, open_event, pmu_counts, refusal, user_mode_name,
 };
 use crate::backend::require_kernel_pmu;
 use crate::cpu::Processor;
@@ -51,7 +51,7 @@ impl Term {
         let mut attributes = attributes_of(event);
         // A pinned event is never rotated. If it loses its counter, it stops giving values.
         attributes.set_pinned(1);
-        let opened = PerfEvent::open(&attributes, Some(0), None, None)?;
+        let opened = open_event(&attributes, Some(0), None, None)?;
         let page = (!event.is_software()).then(|| opened.map(0).ok()).flatten().filter(Mapping::allows_rdpmc);
         opened.enable()?;
         Ok(Term { page: page.and_then(|page| Some((page, Rdpmc::guarded()?))), event: opened })

@@ -1,5 +1,6 @@
 //! A timer on the time-stamp counter.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use crate::cpu::Identity;
@@ -7,6 +8,7 @@ use crate::sys::instructions::{cpuid, fence, rdtsc};
 
 /// The shortest stretch over which the rate is measured.
 const CALIBRATION: Duration = Duration::from_millis(5);
+const SPIN: Duration = Duration::from_millis(1);
 
 /// A timer that works on every CPU from the Pentium on: it needs no RDTSCP.
 ///
@@ -22,6 +24,7 @@ const CALIBRATION: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy, Debug)]
 pub struct Tsc {
     is_constant: bool,
+    may_halt: bool,
     origin: (Instant, u64),
 }
 
@@ -33,10 +36,34 @@ fn both_clocks() -> (Instant, u64) {
     (now, before.midpoint(after))
 }
 
+fn rate_since((then, ticks_then): (Instant, u64)) -> f64 {
+    let (now, ticks) = both_clocks();
+    ticks.wrapping_sub(ticks_then) as f64 / (now - then).as_secs_f64()
+}
+
+/// The median of three, in case the thread moves to a CPU whose counter is behind.
+fn rate_while_spinning() -> f64 {
+    let mut rates = [(); 3].map(|()| {
+        let start = both_clocks();
+        while start.0.elapsed() < SPIN {}
+        rate_since(start)
+    });
+    rates.sort_by(f64::total_cmp);
+    rates[1]
+}
+
 impl Tsc {
     /// A timer for this machine.
     pub fn new() -> Tsc {
-        Tsc { is_constant: Identity::read(&cpuid).has_constant_tsc(), origin: both_clocks() }
+        let identity = Identity::read(&cpuid);
+        // A hypervisor hides the flag so that guests can migrate, and keeps their counters running.
+        let may_halt = !identity.advertised.invariant_tsc && !identity.hypervisor;
+        Tsc { is_constant: identity.has_constant_tsc(), may_halt, origin: both_clocks() }
+    }
+
+    /// Whether it may stop while the CPU sleeps deeply, as a Core Duo's or Core 2's does.
+    pub(crate) fn may_halt(&self) -> bool {
+        self.may_halt
     }
 
     /// Whether it ticks at one rate whatever the core's clock. On a Pentium M or a K8 it does not.
@@ -60,11 +87,15 @@ impl Tsc {
     }
 
     /// Ticks in a second, if that is constant. It is measured since [`Self::new`], for 5 ms at least.
+    /// Where the counter may stop in sleep, it is measured once for the process, by spinning for 3 ms.
     pub fn rate(&self) -> Option<f64> {
+        static SPUN: OnceLock<f64> = OnceLock::new();
         self.is_constant.then(|| {
+            if self.may_halt {
+                return *SPUN.get_or_init(rate_while_spinning);
+            }
             std::thread::sleep(CALIBRATION.saturating_sub(self.origin.0.elapsed()));
-            let (now, ticks) = both_clocks();
-            ticks.wrapping_sub(self.origin.1) as f64 / (now - self.origin.0).as_secs_f64()
+            rate_since(self.origin)
         })
     }
 

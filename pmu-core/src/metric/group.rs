@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::Formula;
+use super::{Formula, Metric};
+use crate::cpu::Processor;
 
 const VERSION: u32 = 1;
 const LARGEST_FILE: u64 = 1 << 20;
@@ -34,6 +35,19 @@ pub struct Group {
     pub(super) events: Vec<String>,
     #[serde(default, rename = "metric")]
     pub(super) metrics: Vec<Definition>,
+    #[serde(default, rename = "remark")]
+    remarks: Vec<Remark>,
+}
+
+/// Part of a group's note that holds only for some metrics or CPUs.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Remark {
+    text: String,
+    #[serde(default)]
+    metrics: Vec<String>,
+    #[serde(default)]
+    tables: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -82,7 +96,9 @@ impl TryFrom<Texts> for Alternatives {
     }
 }
 
+/// Whether `glob` matches `name`, in either letter case.
 fn matches_glob(glob: &str, name: &str) -> bool {
+    let (glob, name) = (glob.to_ascii_lowercase(), name.to_ascii_lowercase());
     let mut pieces = glob.split('*');
     let Some(mut rest) = name.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
     let Some(last) = pieces.next_back() else { return rest.is_empty() };
@@ -97,7 +113,7 @@ impl Definition {
     /// The formulas to try on a core type that uses these tables.
     #[doc(hidden)]
     pub fn formulas<'a>(&self, tables: impl Iterator<Item = &'a str> + Clone) -> &[Formula] {
-        let names_one = |glob: &String| tables.clone().any(|table| matches_glob(&glob.to_ascii_lowercase(), table));
+        let names_one = |glob: &String| tables.clone().any(|table| matches_glob(glob, table));
         let chosen = self.overrides.iter().find(|candidate| candidate.tables.iter().any(names_one));
         &chosen.map_or(&self.formula, |chosen| &chosen.formula).0
     }
@@ -151,7 +167,26 @@ impl Group {
                 return Err(failure(line, &format!("two metrics are named {name}; rename one")));
             }
         }
+        let mut remarked = group.remarks.iter().flat_map(|remark| &remark.metrics);
+        if let Some(name) = remarked.find(|name| !names.contains(&name.as_str())) {
+            let line = text.rfind(&format!("\"{name}\"")).map(line_at);
+            return Err(failure(line, &format!("a remark names the metric {name:?}, which the group lacks")));
+        }
         Ok(group)
+    }
+
+    /// The note, and the remarks that apply to this processor and to those of `metrics` that it has.
+    pub fn note_for(&self, processor: &Processor, metrics: &[Metric]) -> Option<String> {
+        let has_values =
+            |name: &String| metrics.iter().any(|own| own.name == *name && own.bindings.iter().any(Option::is_some));
+        let tables = || processor.pmus().iter().flat_map(|pmu| &pmu.tables);
+        let is_used = |glob: &String| tables().any(|table| matches_glob(glob, table.name()));
+        let applies = |Remark { metrics, tables, .. }: &&Remark| {
+            (metrics.is_empty() || metrics.iter().any(has_values)) && (tables.is_empty() || tables.iter().any(is_used))
+        };
+        let texts = self.note.iter().chain(self.remarks.iter().filter(applies).map(|remark| &remark.text));
+        Some(texts.flat_map(|text| text.split_whitespace()).collect::<Vec<_>>().join(" "))
+            .filter(|note| !note.is_empty())
     }
 
     /// Reads a group's file.

@@ -48,6 +48,11 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Whether it reads a fixed counter that was counting the event already, and is left as it is.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.counter, Counter::Fixed(_)) && self.controls().all(|(_, change)| change.old == change.new)
+    }
+
     /// The counters that the claim occupies, each with its control field.
     pub fn controls(&self) -> impl Iterator<Item = (Counter, &Change)> {
         self.changes.iter().filter_map(|change| match change.role {
@@ -75,6 +80,7 @@ pub(crate) fn writes<'a>(pmu: &Pmu, claims: impl Iterator<Item = &'a Claim>) -> 
     for claim in claims {
         for change in &claim.changes {
             let phase = match change.role {
+                _ if claim.is_borrowed() && change.old == change.new => continue,
                 Role::Extra => 0,
                 Role::Control(counter) => {
                     steps.push((1, Write { field: Field::whole(pmu.wiring(counter).value), value: 0 }));

@@ -48,11 +48,13 @@ pub(crate) struct Ledger {
     originals: HashMap<(Scope, Field), u64>,
     /// The CPUs with an event that cannot share the general counters.
     pub monopolised: HashSet<Cpu>,
+    /// The counters that a hypervisor does not back with real ones.
+    pub unbacked: Vec<Counter>,
 }
 
 impl Ledger {
     pub fn enter(&mut self, site: &Site<'_>, claim: &Claim, own: bool) {
-        for change in &claim.changes {
+        for change in claim.changes.iter().filter(|_| !claim.is_borrowed()) {
             match change.role {
                 Role::Control(counter) => {
                     self.counters.insert((site.scope(site.pmu.sharing(counter)), counter));

@@ -10,7 +10,7 @@ pub(crate) use assign::Route;
 pub(crate) use claim::{Change, Claim, Role, Write, reset_sequence, writes};
 pub(crate) use ledger::{Ledger, Scope, Site};
 pub use schedule::Overflow;
-pub(crate) use schedule::Schedule;
 #[doc(hidden)]
 pub use schedule::turns;
-pub(crate) use vacancy::{Survey, Vacancy};
+pub(crate) use schedule::{Room, Schedule};
+pub(crate) use vacancy::{Split, Survey, Vacancy};

@@ -88,15 +88,34 @@ pub fn turns(
     bundles: &[Vec<usize>],
     is_taken: &dyn Fn(Counter) -> bool,
 ) -> Vec<Vec<usize>> {
-    let fits = |members: &[usize]| {
-        processor.pmus().iter().enumerate().all(|(kind, pmu)| {
-            let open =
-                |term| Route::all(pmu, term, 0).into_iter().filter(|route| !route.counters().any(is_taken)).collect();
-            let options = |&index: &usize| events[index].on(kind).unwrap_or_default().iter().map(open).collect();
-            Schedule::together(&members.iter().map(options).collect::<Vec<_>>()).is_some()
+    Room { processor, is_taken, most_general: usize::MAX }.turns(events, bundles)
+}
+
+/// The counters that the kernel has for one group of events.
+pub(crate) struct Room<'a> {
+    pub processor: &'a Processor,
+    pub is_taken: &'a dyn Fn(Counter) -> bool,
+    /// How many general counters it hands out at a time.
+    pub most_general: usize,
+}
+
+impl Room<'_> {
+    /// Whether the events fit together, on every core type.
+    pub fn fits<'e>(&self, events: impl Iterator<Item = &'e Event> + Clone) -> bool {
+        self.processor.pmus().iter().enumerate().all(|(kind, pmu)| {
+            let is_open = |route: &Route| !route.counters().any(self.is_taken);
+            let open = |term| Route::all(pmu, term, 0).into_iter().filter(is_open).collect();
+            let options = |event: &'e Event| event.on(kind).unwrap_or_default().iter().map(open).collect();
+            Schedule::together(&events.clone().map(options).collect::<Vec<_>>()).is_some_and(|schedule| {
+                let routes = schedule.0.iter().flat_map(|(_, routes)| routes);
+                routes.filter(|route| matches!(route.counter, Counter::General(_))).count() <= self.most_general
+            })
         })
-    };
-    pack((0..events.len()).collect(), bundles, fits)
+    }
+
+    pub fn turns(&self, events: &[Event], bundles: &[Vec<usize>]) -> Vec<Vec<usize>> {
+        pack((0..events.len()).collect(), bundles, |members| self.fits(members.iter().map(|&at| &events[at])))
+    }
 }
 
 /// First-fit packing, whole bundles first. An event that fits nowhere gets a set of its own.

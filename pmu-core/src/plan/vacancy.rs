@@ -70,18 +70,73 @@ pub(crate) struct Vacancy<'a> {
     pub sibling: Option<&'a Survey>,
     /// Whether the sibling is to count the same events, and they compete with this thread's.
     pub keeps_to_half: bool,
+    /// How the two then share the counters, where memory events leak between them.
+    pub split: Split,
+}
+
+/// How SMT siblings that count the same events keep a leaking one from facing a counter in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Split {
+    /// Each thread has two of the four counters.
+    Halves,
+    /// Each thread has one of these to itself, for leaking events, and both use the other two.
+    OneEach([u8; 2]),
+}
+
+impl Split {
+    /// The better split for these terms. It must be the same for both threads.
+    pub fn of(pmu: &Pmu, terms: &[Encoded]) -> Split {
+        let counters = |term: &Encoded| {
+            let routes = Route::all(pmu, term, 0).into_iter();
+            routes.fold(0u32, |all, route| match route.counter {
+                Counter::General(n @ ..4) => all | 1 << n,
+                _ => all,
+            })
+        };
+        let is_in_one_half = |counters: &u32| *counters != 0 && (counters & 0b11 == 0 || counters & 0b1100 == 0);
+        let needed = terms.iter().map(counters).filter(is_in_one_half).fold(0, |all, counters| all | counters);
+        let leaking = terms.iter().filter(|term| pmu.leaks_to_sibling(term)).count();
+        let mut spare = (0..4).filter(|n| needed >> n & 1 == 0);
+        match (spare.next(), spare.next()) {
+            (Some(first), Some(second)) if needed != 0 || leaking < 2 => Split::OneEach([first, second]),
+            _ => Split::Halves,
+        }
+    }
+
+    fn allows(self, thread: u8, counter: u8, leaks: bool) -> bool {
+        let thread = usize::from(thread);
+        match self {
+            Split::Halves => usize::from(counter / 2) == thread,
+            Split::OneEach(own) if leaks => counter == own[thread],
+            Split::OneEach(own) => counter != own[1 - thread],
+        }
+    }
 }
 
 impl Vacancy<'_> {
     pub fn is_free(&self, counter: Counter) -> bool {
         let pmu = self.site.pmu;
-        !self.survey.is_busy(pmu, counter) && !self.ledger.holds(self.site.scope(pmu.sharing(counter)), counter)
+        !self.survey.is_busy(pmu, counter) && !self.is_claimed(counter) && !self.ledger.unbacked.contains(&counter)
+    }
+
+    fn is_claimed(&self, counter: Counter) -> bool {
+        self.ledger.holds(self.site.scope(self.site.pmu.sharing(counter)), counter)
     }
 
     pub fn routes(&self, event: &Encoded) -> Vec<Route> {
         let mut routes = Route::all(self.site.pmu, event, self.thread);
+        let running = routes.iter().copied().find(|route| self.runs_already(route));
         routes.retain(|route| self.is_open(route));
-        routes
+        if routes.is_empty() { running.into_iter().collect() } else { routes }
+    }
+
+    /// Whether firmware has a fixed counter count just this. perf's counters, which it moves and
+    /// reloads, never match: they have the interrupt bit.
+    fn runs_already(&self, route: &Route) -> bool {
+        let (pmu, field) = (self.site.pmu, self.site.pmu.wiring(route.counter).control);
+        matches!(route.counter, Counter::Fixed(_))
+            && self.survey.get(field.msr) & field.mask == pmu.control(route.counter, &route.event)
+            && !self.is_claimed(route.counter)
     }
 
     fn is_open(&self, route: &Route) -> bool {
@@ -125,7 +180,7 @@ impl Vacancy<'_> {
         if !pmu.has_quirk(Quirk::SmtMemoryLeak) {
             return true;
         }
-        if self.keeps_to_half && n / 2 != self.thread {
+        if self.keeps_to_half && !self.split.allows(self.thread, n, pmu.leaks_to_sibling(&route.event)) {
             return false;
         }
         let leaks = |select| pmu.leaks_to_sibling(&pmu.fields(Unit::Core, select));

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use event_tables::Unit;
+use x86::msr::{IA32_MPERF, IA32_TIME_STAMP_COUNTER};
 
 use super::select::{CCCR_ENABLE, ENABLE, INTERRUPT, KERNEL, USER};
 use super::{Counter, Field, Layout, Pmu};
@@ -12,8 +13,8 @@ use super::{Counter, Field, Layout, Pmu};
 const CCCR_FIELDS: u64 = 0x01ff_f000;
 const CCCR_INTERRUPTS: u64 = 0b11 << 26;
 const ESCR_FIELDS: u64 = 0x7fff_ffff;
-/// Intel's in-transaction and PEBS flags and AMD's guest and host flags, which perf leaves behind.
-const LEFTOVERS: u64 = 0x30f << 32;
+/// Intel's in-transaction, PEBS and rdpmc-disable flags and AMD's guest and host flags, which perf leaves behind.
+const LEFTOVERS: u64 = 0x32f << 32;
 
 /// What the allow-list says of one register.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,7 +32,7 @@ struct Rule {
 pub(crate) struct AllowList {
     controls: BTreeMap<u32, Vec<Rule>>,
     values: Vec<u32>,
-    /// All of those, the ones that a poll reads first.
+    /// All of those, the ones that a poll reads first, and two clocks that are never written.
     readable: Vec<u32>,
     one_enable: bool,
 }
@@ -55,7 +56,9 @@ impl AllowList {
         let wirings = pmu.counters().into_iter().map(|counter| pmu.wiring(counter));
         let polled =
             wirings.flat_map(|wiring| wiring.enable.into_iter().chain([wiring.control])).map(|field| field.msr);
-        let readable = polled.chain(controls.keys().chain(&values).copied()).collect();
+        let clocks = [Some(IA32_TIME_STAMP_COUNTER), pmu.identity.advertised.has_mperf.then_some(IA32_MPERF)];
+        let readable = polled.chain(controls.keys().chain(&values).copied()).chain(clocks.into_iter().flatten());
+        let readable = readable.collect();
         AllowList { controls, values, readable, one_enable: pmu.layout().has_one_enable() }
     }
 
@@ -131,14 +134,27 @@ mod tests {
 
     #[test]
     fn no_pmu_reaches_a_register_outside_itself() {
-        // TSC, APIC base, SPEC_CTRL, MISC_ENABLE, DEBUGCTL, PEBS_ENABLE, DS_AREA, the x2APIC's
+        // APIC base, SPEC_CTRL, MISC_ENABLE, DEBUGCTL, PEBS_ENABLE, DS_AREA, the x2APIC's
         // performance interrupt, EFER, LSTAR and AMD's HWCR.
-        let others = [0x10, 0x1b, 0x48, 0x1a0, 0x1d9, 0x3f1, 0x600, 0x834, 0xc000_0080, 0xc000_0082, 0xc001_0015];
+        let others = [0x1b, 0x48, 0x1a0, 0x1d9, 0x3f1, 0x600, 0x834, 0xc000_0080, 0xc000_0082, 0xc001_0015];
         let catalog = Catalog::built_in();
         for table in catalog.tables() {
             let list = list(table.name());
             assert!(others.iter().all(|&msr| !list.may_read(msr) && !list.may_write(msr, 0, 0, 0)), "{}", table.name());
         }
+    }
+
+    #[test]
+    fn the_clocks_are_never_written() {
+        assert!(list("skylake").may_read(0x10));
+        assert!([0x10, 0xe7, 0xe8].iter().all(|&msr| !list("skylake").may_write(msr, 1, 0, 0)));
+    }
+
+    #[test]
+    fn the_rdpmc_disable_bit_that_perf_leaves_is_cleared_and_put_back() {
+        let (left, ours) = (1 << 37 | 0x13_003c, 0x43_00c0);
+        assert!(list("skylake").may_write(0x186, left, ours, 0) && list("skylake").may_write(0x186, ours, left, 0));
+        assert!(!list("skylake").may_write(0x186, 0, ours | 1 << 37, 0));
     }
 
     #[test]

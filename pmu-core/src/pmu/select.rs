@@ -75,7 +75,16 @@ impl Pmu {
     pub(crate) fn perf_config(&self, event: &Encoded) -> u64 {
         match self.on_general_counter(event) {
             Some(general) => self.config(&general.bits),
-            None => (u64::from(event.bits.fixed.unwrap_or(0)) + 1) << 8 | flag(event.bits.any_thread, ANY_THREAD),
+            None => {
+                let config = match event.bits.fixed.unwrap_or(0) {
+                    // Skymont's top-down counters. Their labels are newer than Linux 6.12; these codes are not.
+                    4 => 0x0073,
+                    5 => 0x019c,
+                    6 => 0x02c2,
+                    n => (u64::from(n) + 1) << 8,
+                };
+                config | flag(event.bits.any_thread, ANY_THREAD)
+            }
         }
     }
 

@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+
 use super::file::{self, MOST_COLUMNS, MOST_REGIONS, column, header, record};
 use super::{EVENTS_VARIABLE, FOLDER_VARIABLE};
 use crate::snapshot::{Method, State};
@@ -73,6 +75,8 @@ pub struct ThreadRegions {
     pub user_only: Vec<bool>,
     /// What went wrong, a sentence each.
     pub problems: Vec<String>,
+    /// False if it ran regions that are not among `regions`, and that other threads may have.
+    pub is_whole: bool,
 }
 
 /// Gathers the regions of a program that is started with [`Self::environment`].
@@ -111,25 +115,75 @@ impl Collector {
     }
 
     /// Hands each thread's record to `take`, in the order in which the threads were numbered.
-    pub fn collect(&self, mut take: impl FnMut(ThreadRegions)) -> io::Result<()> {
+    pub fn collect(&self, take: impl FnMut(ThreadRegions)) -> io::Result<()> {
+        self.read_folder(false, take)
+    }
+
+    /// The same while the program runs, for the threads that have ended. Their files are removed.
+    pub fn collect_ended(&self, take: impl FnMut(ThreadRegions)) -> io::Result<()> {
+        self.read_folder(true, take)
+    }
+
+    fn read_folder(&self, is_running: bool, mut take: impl FnMut(ThreadRegions)) -> io::Result<()> {
         let mut paths: Vec<PathBuf> = fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path()).collect();
         paths.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
         for path in paths {
+            if let Some(failed) = self.failed_thread(&path) {
+                take(failed);
+                fs::remove_dir(path)?;
+                continue;
+            }
             let file =
-                File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(path)?;
+                File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(&path)?;
+            let has_ended = || words(&file, header::FLAGS, 1).is_ok_and(|flags| flags[0] & file::HAS_ENDED != 0);
+            if is_running && !has_ended() {
+                continue;
+            }
             // A thread that was killed while it started has recorded nothing.
             if let Some(head) = words(&file, 0, header::LENGTH).ok().filter(|head| head[header::MAGIC] == file::MAGIC) {
                 take(self.read_thread(&file, &head)?);
             }
+            if is_running {
+                fs::remove_file(path)?;
+            }
         }
         Ok(())
+    }
+
+    fn width(&self) -> usize {
+        (1 + self.events.lines().count()).min(MOST_COLUMNS)
+    }
+
+    fn failed_thread(&self, path: &Path) -> Option<ThreadRegions> {
+        let (error, thread) = path.file_name()?.to_str()?.strip_prefix(file::FAILURE_PREFIX)?.split_once('-')?;
+        let problem = match Errno::from_raw(error.parse().ok()?) {
+            Errno::ENOSPC => self.lack_of_space(),
+            Errno::EMFILE => {
+                "some threads were not counted: the program has no descriptor left; raise `ulimit -n`".to_owned()
+            }
+            error => format!("some threads were not counted: {}", error.desc()),
+        };
+        Some(ThreadRegions {
+            thread: thread.parse().ok()?,
+            regions: Vec::new(),
+            costs: vec![None; self.width()],
+            methods: vec![Method::Rdpmc; self.width()],
+            user_only: vec![false; self.width()],
+            problems: vec![problem],
+            is_whole: false,
+        })
+    }
+
+    fn lack_of_space(&self) -> String {
+        let parent = self.folder.parent().unwrap_or(&self.folder);
+        format!("some regions were not counted: {} is full; free some space there", parent.display())
     }
 
     fn read_thread(&self, file: &File, head: &[u64]) -> io::Result<ThreadRegions> {
         if head[header::VERSION] != file::VERSION {
             return Err(io::Error::other("the program's pmuctl library is newer than this pmuctl; use a newer one"));
         }
-        let width = (1 + self.events.lines().count()).min(MOST_COLUMNS);
+        let width = self.width();
         let damaged = || io::Error::other("the program overwrote the record of its regions");
         if head[header::COLUMNS] != width as u64 || head[header::REGIONS] > MOST_REGIONS as u64 {
             return Err(damaged());
@@ -151,8 +205,12 @@ impl Collector {
                 columns: columns.map(|(words, &flags)| distribution(words, flags, calls)).collect(),
             });
         }
+        let overflow = match flags[0] & file::LACKS_SPACE {
+            0 => "some regions were not counted: a thread has room for 256, nested 32 deep".to_owned(),
+            _ => self.lack_of_space(),
+        };
         let problems = [
-            (head[header::OVERFLOWS], "some regions were not counted: a thread has room for 256, nested 32 deep"),
+            (head[header::OVERFLOWS], overflow.as_str()),
             (head[header::MISMATCHES], "a region was ended that was not the innermost; that marker was ignored"),
             (head[header::DEPTH], "a region never ended; its last call is not counted"),
         ];
@@ -172,6 +230,7 @@ impl Collector {
                 .collect(),
             user_only: flags.iter().map(|flags| flags & file::IS_USER_ONLY != 0).collect(),
             problems: problems.chain(message).collect(),
+            is_whole: head[header::OVERFLOWS] == 0,
         })
     }
 }

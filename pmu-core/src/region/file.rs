@@ -40,6 +40,14 @@ pub const IS_OPEN: u64 = 1;
 pub const IS_USER_ONLY: u64 = 2;
 pub const USES_RDPMC: u64 = 4;
 pub const LACKS_COUNTER: u64 = 8;
+/// In the first column's flags: the thread has ended, and its file can be read and removed.
+pub const HAS_ENDED: u64 = 16;
+/// In the first column's flags: the file system had no room for some region.
+pub const LACKS_SPACE: u64 = 32;
+
+/// A thread that cannot have a file leaves a folder, which takes no descriptor and no space. It is
+/// named with this, the error's number, a dash and the thread's number.
+pub const FAILURE_PREFIX: &str = "failed-";
 
 /// Positions in a region's record.
 pub mod record {

@@ -1,19 +1,20 @@
 //! Counts one thread's regions straight into its file, so that nothing is left to do at exit.
 
-use std::fs::File;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::atomic::{self, Ordering};
 
 use event_tables::Catalog;
 
 use super::file::{self, DEEPEST, MOST_COLUMNS, MOST_REGIONS, column, header, record};
 use crate::cpu::Processor;
-use crate::error::Error;
+use crate::error::{Error, errno};
 use crate::event::Event;
 use crate::meter::{MOST_EVENTS, Meter, ThreadCounters};
 use crate::snapshot::Method;
 use crate::sys::instructions::{fence, rdtsc};
-use crate::sys::{Linux, SharedWords};
+use crate::sys::{Linux, SharedWords, with_more_descriptors};
 
 const NAME_BYTES: usize = 8 * record::NAME_WORDS;
 
@@ -54,15 +55,35 @@ fn cut(name: &[u8]) -> &[u8] {
     &name[..name.len().min(NAME_BYTES)]
 }
 
+/// A new file for the calling thread, with room for its header and first region.
+fn create(folder: &Path, thread: i32, width: usize) -> io::Result<SharedWords> {
+    // A thread's number comes back after an exec, or when the numbers wrap.
+    let open = |attempt| with_more_descriptors(|| File::create_new(folder.join(format!("{thread}-{attempt}"))));
+    let is_taken = |file: &io::Result<File>| file.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists);
+    let opened = (0..).map(open).find(|file| !is_taken(file)).expect("the attempts never end")?;
+    let mut words = SharedWords::create(&opened, file::record_at(MOST_REGIONS, width))?;
+    words.reserve(0..file::record_at(1, width))?;
+    Ok(words)
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        // The child of a fork shares its parent's file.
+        if self.is_in_its_process() {
+            atomic::fence(Ordering::Release);
+            self.words[header::FLAGS] |= file::HAS_ENDED;
+        }
+    }
+}
+
 impl Recorder {
     pub fn start(folder: &Path, events: &str) -> io::Result<Recorder> {
         let events: Vec<&str> = events.lines().take(MOST_EVENTS).collect();
         let (thread, width) = (nix::unistd::gettid().as_raw(), 1 + events.len());
-        // A thread's number comes back after an exec, or when the numbers wrap.
-        let mut attempts = (0..).map(|attempt| File::create_new(folder.join(format!("{thread}-{attempt}"))));
-        let opened = attempts.find(|file| !matches!(file, Err(error) if error.kind() == io::ErrorKind::AlreadyExists));
-        let words =
-            SharedWords::create(&opened.expect("the attempts never end")?, file::record_at(MOST_REGIONS, width))?;
+        let words = create(folder, thread, width).inspect_err(|error| {
+            // If this fails too, only the log tells.
+            let _ = fs::create_dir(folder.join(format!("{}{}-{thread}", file::FAILURE_PREFIX, errno(error) as i32)));
+        })?;
         let mut nodes = Vec::with_capacity(1 + MOST_REGIONS);
         nodes.push(node(0, b"", None));
         let starts = Vec::with_capacity(DEEPEST);
@@ -92,7 +113,11 @@ impl Recorder {
     fn open_events(&mut self, events: &[&str]) {
         self.words[header::FLAGS] = file::IS_OPEN | file::USES_RDPMC;
         let machine = Linux::untouched();
-        let Ok(processor) = Processor::detect(&machine, &Catalog::built_in()) else { return };
+        let detect = || {
+            Processor::detect(&machine, &Catalog::built_in())
+                .map_err(|error| if let Error::CpuList(cause) = error { cause } else { io::Error::other(error) })
+        };
+        let Ok(processor) = with_more_descriptors(detect) else { return };
         for (column, name) in (1..).zip(events) {
             let position = self.columns.len();
             match Event::resolve(&processor, name)
@@ -139,6 +164,11 @@ impl Recorder {
         let mut children = std::iter::successors(first, |&at| self.nodes[at].sibling);
         children.find(|&at| self.nodes[at].name[..self.nodes[at].length] == *name).or_else(|| {
             let number = Some(self.nodes.len()).filter(|&number| number <= MOST_REGIONS)?;
+            if self.words.reserve(file::record_at(number - 1, self.width)..file::record_at(number, self.width)).is_err()
+            {
+                self.words[header::FLAGS] |= file::LACKS_SPACE;
+                return None;
+            }
             self.nodes.push(node(self.inside, name, first));
             self.nodes[self.inside].child = Some(number);
             let words = &mut self.words[file::record_at(number - 1, self.width)..];

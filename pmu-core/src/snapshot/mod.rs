@@ -20,7 +20,7 @@ pub enum State {
     Ok,
     /// Shared a counter in turns, and was extrapolated.
     Scaled,
-    /// A metric that rests on a calibrated cost.
+    /// It rests on a calibrated cost or rate.
     Estimate,
     /// A lower bound: the counter may have wrapped unseen, or a total lacks a CPU.
     AtLeast,
@@ -136,6 +136,29 @@ impl Tally {
         self.condition = self.condition.max(later.condition);
     }
 
+    /// Adds another term of the same event. Terms that took different turns get the lesser coverage.
+    pub(crate) fn plus_term(self, term: Tally) -> Tally {
+        let (least, other) = if term.coverage() < self.coverage() { (term, self) } else { (self, term) };
+        let share = if least.coverage() < other.coverage() { least.coverage() / other.coverage() } else { 1.0 };
+        let unseen = (other.count as f64 * (1.0 - share)) as u64;
+        let count = least.count.saturating_add(other.count.saturating_sub(unseen));
+        Tally { count, condition: self.condition.max(term.condition), ..least }
+    }
+
+    /// A time-stamp counter's ticks, as if it had not stopped while its CPU slept. `rate` is that of
+    /// one which may stop.
+    pub(crate) fn with_halts_added(self, rate: Option<f64>) -> Tally {
+        /// Covers the gap between reading the clock and reading the counter.
+        const SLACK_NANOS: u64 = 200_000;
+        let ticks = |nanos: u64| (rate.unwrap_or(0.0) * nanos as f64 / 1e9) as u64;
+        let has_halted = self.count < ticks(self.enabled.saturating_sub(self.enabled / 100 + SLACK_NANOS));
+        if has_halted && self.condition == State::Ok {
+            Tally { count: ticks(self.enabled), condition: State::Estimate, ..self }
+        } else {
+            self
+        }
+    }
+
     /// The share of the time during which the event had a counter.
     pub fn coverage(&self) -> f64 {
         if self.running >= self.enabled { 1.0 } else { self.running as f64 / self.enabled as f64 }
@@ -198,5 +221,19 @@ impl Snapshot {
         }
         self.time = later.time;
         self.span += later.span;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_stamp_counter_that_slept_is_estimated_from_its_rate() {
+        let second = |count| Tally { count, enabled: 1_000_000_000, running: 1_000_000_000, condition: State::Ok };
+        let slept = second(400_000_000).with_halts_added(Some(2e9));
+        assert_eq!((slept.value(), slept.state()), (Some(2_000_000_000), State::Estimate));
+        assert_eq!(second(1_999_000_000).with_halts_added(Some(2e9)), second(1_999_000_000));
+        assert_eq!(second(400_000_000).with_halts_added(None), second(400_000_000));
     }
 }

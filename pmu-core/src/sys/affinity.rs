@@ -21,6 +21,21 @@ pub fn confine(id: i32, cpus: impl IntoIterator<Item = Cpu>) -> io::Result<()> {
     Ok(())
 }
 
+/// The CPUs of the cpuset: what the kernel grants a thread that asks for all of `online`.
+pub(crate) fn cpuset(online: &CpuSet) -> io::Result<CpuSet> {
+    let own = allowed()?;
+    if online.without(&own).is_empty() {
+        return Ok(own);
+    }
+    // On a thread of its own, since the kernel remembers what a thread has asked for.
+    let ask = || confine(0, online.iter()).and_then(|()| allowed());
+    std::thread::scope(|scope| {
+        let asker = std::thread::Builder::new().spawn_scoped(scope, ask)?;
+        // A system-call filter may forbid asking.
+        Ok(asker.join().ok().and_then(Result::ok).unwrap_or(own))
+    })
+}
+
 /// The CPUs that the calling thread may run on.
 pub(crate) fn allowed() -> io::Result<CpuSet> {
     let mut mask: Mask = [0; _];

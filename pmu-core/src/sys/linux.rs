@@ -11,7 +11,7 @@ use nix::time::{ClockId, clock_gettime};
 use perf_event_open_sys::bindings::{PERF_COUNT_HW_INSTRUCTIONS, PERF_TYPE_HARDWARE};
 
 use super::perf_event::{PerfEvent, attributes};
-use super::{PMU_FOLDER, Rdpmc, affinity, chase, instructions, msr_device, topology};
+use super::{PMU_FOLDER, Rdpmc, affinity, chase, instructions, msr_device, perf_users, topology};
 use crate::cpu::{Cpu, CpuSet};
 use crate::machine::{Chase, Level, Machine, MsrDevice, RdpmcGrant, RdpmcRefusal, Setting};
 
@@ -53,6 +53,10 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }
 
+fn read_cpus(path: impl AsRef<Path>) -> Option<CpuSet> {
+    read(path)?.parse().ok()
+}
+
 impl Machine for Linux {
     fn is_simulated(&self) -> bool {
         false
@@ -66,12 +70,33 @@ impl Machine for Linux {
         affinity::allowed()
     }
 
+    fn cpuset(&self) -> io::Result<CpuSet> {
+        affinity::cpuset(&self.online_cpus()?)
+    }
+
+    fn tickless_cpus(&self) -> CpuSet {
+        read_cpus("/sys/devices/system/cpu/nohz_full").unwrap_or_default()
+    }
+
+    fn present_cpus(&self) -> io::Result<CpuSet> {
+        read_cpus("/sys/devices/system/cpu/present").map_or_else(|| self.online_cpus(), Ok)
+    }
+
+    fn same_core_type(&self, cpu: Cpu) -> CpuSet {
+        let mut lists = CORE_PMUS[1..].iter().filter_map(|name| read_cpus(format!("{PMU_FOLDER}/{name}/cpus")));
+        lists.find(|cpus| cpus.contains(cpu)).unwrap_or_default()
+    }
+
     fn domain(&self, cpu: Cpu, level: Level) -> u32 {
         topology::domain(cpu, level)
     }
 
     fn pin(&self, cpu: Cpu) -> io::Result<()> {
         affinity::confine(0, [cpu])
+    }
+
+    fn fetch_thread(&self, thread: i32) -> bool {
+        affinity::confine(thread, self.current_cpu()).is_ok()
     }
 
     fn current_cpu(&self) -> Option<Cpu> {
@@ -99,16 +124,26 @@ impl Machine for Linux {
     /// A disabled event takes no counter. A CPU-wide one, unlike a task's, costs no MSR write at
     /// each wake-up, and its mapping still opens `rdpmc` on every CPU.
     fn grant_rdpmc(&self, cpu: Cpu) -> Result<RdpmcGrant, RdpmcRefusal> {
-        let open = |pmu_type: u64| {
-            let config = pmu_type << 32 | u64::from(PERF_COUNT_HW_INSTRUCTIONS);
-            PerfEvent::open(&attributes(PERF_TYPE_HARDWARE, [config, 0, 0]), None, Some(cpu), None)
+        let map = |task: Option<i32>| {
+            let open = |pmu_type: u64| {
+                let config = pmu_type << 32 | u64::from(PERF_COUNT_HW_INSTRUCTIONS);
+                let mut attributes = attributes(PERF_TYPE_HARDWARE, [config, 0, 0]);
+                // An event that counts guests keeps those with a mediated PMU from starting.
+                attributes.set_exclude_guest(1);
+                PerfEvent::open(&attributes, task, Some(cpu), None)
+            };
+            // On a hybrid part, the event must name the PMU of its CPU.
+            let mut types =
+                CORE_PMUS[1..].iter().filter_map(|name| read(format!("{PMU_FOLDER}/{name}/type"))?.parse().ok());
+            let event = open(0).or_else(|error| types.find_map(|pmu_type| open(pmu_type).ok()).ok_or(error));
+            let mapping = event.and_then(|event| event.map(0)).map_err(RdpmcRefusal::NoPerfEvent)?;
+            if mapping.allows_rdpmc() { Ok(mapping) } else { Err(RdpmcRefusal::SwitchedOff) }
         };
-        // On a hybrid part, the event must name the PMU of its CPU.
-        let mut types =
-            CORE_PMUS[1..].iter().filter_map(|name| read(format!("{PMU_FOLDER}/{name}/type"))?.parse().ok());
-        let event = open(0).or_else(|error| types.find_map(|pmu_type| open(pmu_type).ok()).ok_or(error));
-        let mapping = event.and_then(|event| event.map(0)).map_err(RdpmcRefusal::NoPerfEvent)?;
-        if mapping.allows_rdpmc() { Ok(Box::new(mapping)) } else { Err(RdpmcRefusal::SwitchedOff) }
+        match map(None) {
+            // Where selects have an rdpmc-disable bit, Linux grants rdpmc only with a task's event.
+            Err(RdpmcRefusal::SwitchedOff) => Ok(Box::new(map(Some(0))?)),
+            mapping => Ok(Box::new(mapping?)),
+        }
     }
 
     fn rdpmc(&self, index: u32) -> Option<u64> {
@@ -117,6 +152,15 @@ impl Machine for Linux {
 
     fn rdtsc(&self) -> u64 {
         instructions::rdtsc()
+    }
+
+    fn halting_tsc_rate(&self) -> Option<f64> {
+        static RATE: OnceLock<Option<f64>> = OnceLock::new();
+        *RATE.get_or_init(|| Some(crate::Tsc::new()).filter(crate::Tsc::may_halt)?.rate())
+    }
+
+    fn perf_users(&self) -> Option<Vec<u32>> {
+        perf_users::find()
     }
 
     fn run_loop(&self, iterations: u32) {

@@ -5,19 +5,23 @@
 mod affinity;
 mod capabilities;
 mod chase;
+mod descriptors;
 mod forks;
 pub(crate) mod instructions;
 mod linux;
 mod msr_device;
 pub(crate) mod perf_event;
+mod perf_users;
 mod rdpmc_guard;
 mod shared_words;
 mod signals;
+mod starvation;
 mod topology;
 mod users;
 
 pub use affinity::confine;
 pub(crate) use capabilities::give_up_perf_capabilities;
+pub(crate) use descriptors::with_more_descriptors;
 pub(crate) use forks::Generation;
 pub use linux::Linux;
 pub(crate) use linux::is_privileged_exec;
@@ -25,6 +29,7 @@ pub use msr_device::lower_capability;
 pub(crate) use rdpmc_guard::Rdpmc;
 pub(crate) use shared_words::SharedWords;
 pub use signals::is_ignored;
+pub(crate) use starvation::{STARVATION_CHECK, ThreadId};
 pub use users::keep_user_look_ups_local;
 
 /// Where the kernel lists its PMUs.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use caps::{CapSet, Capability};
 use nix::errno::Errno;
@@ -48,5 +49,15 @@ pub(super) fn open(cpu: Cpu) -> io::Result<Box<dyn MsrDevice>> {
     if raised {
         lower_capability();
     }
-    Ok(Box::new(Device(file?)))
+    match file {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && is_in_hotplug(cpu) => Err(Errno::ENXIO.into()),
+        file => Ok(Box::new(Device(file?))),
+    }
+}
+
+/// The driver makes a CPU's node after the CPU shows as online, and removes it before it shows as offline.
+fn is_in_hotplug(cpu: Cpu) -> bool {
+    let class = Path::new("/sys/class/msr");
+    let has_come_since = Path::new(&format!("/dev/cpu/{cpu}/msr")).exists();
+    class.exists() && (has_come_since || !class.join(format!("msr{cpu}")).exists())
 }

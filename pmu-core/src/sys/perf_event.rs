@@ -82,6 +82,13 @@ impl PerfEvent {
         Ok((length == 8 * WORDS).then(|| words.map(u64::from_ne_bytes)))
     }
 
+    /// The first words of a `read_format` of up to four.
+    pub fn read_first<const WORDS: usize>(&self) -> Option<[u64; WORDS]> {
+        let mut words = [[0; 8]; 4];
+        let length = (&self.0).read(words.as_flattened_mut()).ok()?;
+        Some(words[..length / 8].first_chunk()?.map(u64::from_ne_bytes))
+    }
+
     /// Maps the event's own page, followed by a ring of `ring_pages` pages.
     pub fn map(&self, ring_pages: usize) -> io::Result<Mapping> {
         let length = NonZeroUsize::new((1 + ring_pages) * PAGE).ok_or(Errno::EINVAL)?;

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 
 use nix::errno::Errno;
+use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 pub(crate) struct SharedWords(NonNull<[u64]>);
@@ -20,6 +21,20 @@ impl SharedWords {
         let start =
             unsafe { mmap(None, length, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_SHARED, file, 0) }?;
         Ok(SharedWords(NonNull::slice_from_raw_parts(start.cast(), count)))
+    }
+
+    /// Finds room in the file for `words`, which are still zero and follow those that have room. A first store to a page that a full
+    /// file system cannot supply raises SIGBUS, whereas a system call that stores there just fails.
+    pub fn reserve(&mut self, words: Range<usize>) -> io::Result<()> {
+        const PAGE_WORDS: usize = 512;
+        let page_starts = (words.start.next_multiple_of(PAGE_WORDS)..words.end).step_by(PAGE_WORDS);
+        for at in page_starts {
+            let word: *mut u64 = &raw mut self[at];
+            // SAFETY: the kernel writes at most 4 bytes, which the word has.
+            Errno::result(unsafe { libc::syscall(libc::SYS_getcpu, word, 0usize, 0usize) }).or(Err(Errno::ENOSPC))?;
+            self[at] = 0;
+        }
+        Ok(())
     }
 }
 

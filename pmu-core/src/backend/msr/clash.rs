@@ -79,7 +79,7 @@ impl fmt::Display for Clash {
         }
         if self.needs.len() > 1 {
             f.write_str("\n  ask for fewer events, or let `pmuctl watch` or `pmuctl stat` count them in turns")?;
-        } else if held_by(Owner::Unknown) {
+        } else if self.busy.iter().any(|(_, owner)| owner.is_stranger()) {
             f.write_str("\n  `pmuctl status` shows what the other tool counts; end it, or use --backend perf")?;
         }
         Ok(())

@@ -99,6 +99,15 @@ impl Driver {
                 chip.registers(cpu)?.read(pmu.wiring(counter).control.msr)?;
             }
         }
+        Driver::with_chip(machine, chip)
+    }
+
+    /// A driver for the journals alone.
+    pub(super) fn unchecked(machine: Arc<dyn Machine>, processor: &Processor) -> Result<Driver> {
+        Driver::with_chip(machine.clone(), Chip::new(processor, Some(machine)))
+    }
+
+    fn with_chip(machine: Arc<dyn Machine>, chip: Chip) -> Result<Driver> {
         let store = Arc::new(Store::open(machine.state_directory())?);
         Ok(Driver { boot_id: machine.boot_id(), machine, chip, store })
     }
@@ -109,10 +118,23 @@ impl Driver {
         let lock = self.store.lock()?;
         let mut journals = self.sweep(&lock, notices)?;
         let is_chosen = |cpu| cpus.is_none_or(|cpus| cpus.contains(cpu));
-        let withdrawn = self.withdraw(&lock, &mut journals, is_chosen)?;
+        let standing = journals.standing.clone();
+        let withdrawn = match self.withdraw(&lock, &mut journals, is_chosen) {
+            Err(Error::State { .. }) => {
+                journals.standing = standing;
+                self.withdraw_unjournalled(&lock, &mut journals, is_chosen, notices)?
+            }
+            withdrawn => withdrawn?,
+        };
         // What a dead run left and the sweep could not restore is a failure here.
         for (name, journal) in std::mem::take(&mut journals.dead) {
-            self.settle(&lock, &name, journal, &journals)?;
+            match self.settle(&lock, &name, journal, &journals) {
+                Err(error @ Error::State { .. }) => {
+                    notices.push(Notice::JournalUnchanged { reason: error.to_string() });
+                    return Ok(withdrawn);
+                }
+                settled => settled?,
+            };
         }
         let dead = self.journals(None)?.dead;
         let left: CpuSet = dead
@@ -155,11 +177,12 @@ impl Driver {
                 },
                 (Found::Nothing, _) | (_, None) => {}
                 (Found::Journal(journal, _), Some((lock, _))) if journal.boot_id != self.boot_id => {
-                    self.store.remove(lock, &name)?
+                    self.store.remove(lock, &name).unwrap_or_else(|error| log::info!("{error}"))
                 }
-                (_, Some((lock, notices))) => {
-                    notices.push(Notice::DamagedJournal { path: self.store.set_aside(lock, &name)? })
-                }
+                (_, Some((lock, notices))) => notices.push(match self.store.set_aside(lock, &name) {
+                    Ok(path) => Notice::DamagedJournal { path },
+                    Err(error) => Notice::JournalUnchanged { reason: error.to_string() },
+                }),
             }
         }
         // A run moves between the standing journal and its own by being in both for a moment.
@@ -229,18 +252,35 @@ impl Driver {
         journals: &mut Journals,
         is_chosen: impl Fn(Cpu) -> bool,
     ) -> Result<CpuSet> {
-        let mut leaving = Journal::new(self.boot_id.clone());
-        let standing = &mut journals.standing;
-        (leaving.cpus, standing.cpus) =
-            std::mem::take(&mut standing.cpus).into_iter().partition(|run| is_chosen(run.cpu));
-        leaving.watchdog_stopped = standing.cpus.is_empty() && std::mem::take(&mut standing.watchdog_stopped);
+        let leaving = journals.standing.take_cpus(is_chosen);
         let cpus = leaving.cpus.iter().map(|run| run.cpu).collect();
         if !leaving.is_empty() {
             let name = self.store.fresh_name(lock)?;
             self.store.leave(lock, &name, &leaving)?;
-            self.store.leave(lock, STANDING, standing)?;
+            self.store.leave(lock, STANDING, &journals.standing)?;
             self.settle(lock, &name, leaving, journals)?;
         }
         Ok(cpus)
+    }
+
+    /// The same where the disk is full or read-only: the registers first, and the file if that works.
+    fn withdraw_unjournalled(
+        &self,
+        lock: &Lock,
+        journals: &mut Journals,
+        is_chosen: impl Fn(Cpu) -> bool,
+        notices: &mut Vec<Notice>,
+    ) -> Result<CpuSet> {
+        let mut leaving = journals.standing.take_cpus(is_chosen);
+        let chosen: CpuSet = leaving.cpus.iter().map(|run| run.cpu).collect();
+        self.undo(&mut leaving, Some(journals))?;
+        let offline: CpuSet = leaving.cpus.iter().map(|run| run.cpu).collect();
+        journals.standing.cpus.append(&mut leaving.cpus);
+        journals.standing.cpus.sort_by_key(|run| run.cpu);
+        if let Err(error) = self.store.leave(lock, STANDING, &journals.standing) {
+            notices.push(Notice::JournalUnchanged { reason: format!("{error}, and run `pmuctl clear` again") });
+        }
+        notices.extend((!offline.is_empty()).then(|| Notice::RestoredLater { cpus: offline.clone() }));
+        Ok(chosen.without(&offline))
     }
 }

@@ -58,6 +58,14 @@ impl Journal {
         whole.map_err(|_| Unreadable::Damaged)
     }
 
+    /// Moves the chosen CPUs to a journal of their own. The watchdog goes with the last.
+    pub(super) fn take_cpus(&mut self, is_chosen: impl Fn(Cpu) -> bool) -> Journal {
+        let mut taken = Journal::new(self.boot_id.clone());
+        (taken.cpus, self.cpus) = std::mem::take(&mut self.cpus).into_iter().partition(|run| is_chosen(run.cpu));
+        taken.watchdog_stopped = self.cpus.is_empty() && std::mem::take(&mut self.watchdog_stopped);
+        taken
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.cpus.is_empty() && !self.watchdog_stopped
     }
@@ -109,6 +117,19 @@ pub(super) enum Nature {
     Tsc(u64),
     /// It has no value, for this reason.
     Silent(State),
+    /// `IA32_MPERF`, with its last value. It stands in for reference cycles whose counter is taken.
+    Mperf(u64),
+}
+
+impl Nature {
+    /// The register of a clock, which needs no counter.
+    pub fn clock(self) -> Option<u32> {
+        match self {
+            Nature::Tsc(_) => Some(x86::msr::IA32_TIME_STAMP_COUNTER),
+            Nature::Mperf(_) => Some(x86::msr::IA32_MPERF),
+            Nature::Counted | Nature::Silent(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +158,11 @@ impl Held {
             interval: Tally::default(),
             row: None,
         }
+    }
+
+    /// Each term as an event of the same row, so that they can take different turns.
+    pub fn split(&self) -> impl Iterator<Item = Held> {
+        self.parts.iter().map(|part| Held { parts: vec![part.clone()], ..self.clone() })
     }
 
     pub fn claims(&self) -> impl Iterator<Item = &Claim> {

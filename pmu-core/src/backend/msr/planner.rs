@@ -16,7 +16,7 @@ use crate::cpu::{Cpu, CpuSet, netburst_thread};
 use crate::error::{Error, Result};
 use crate::event::{Event, Kind};
 use crate::machine::Level;
-use crate::plan::{Claim, Ledger, Overflow, Route, Schedule, Site, Survey, Vacancy, Write, reset_sequence};
+use crate::plan::{Claim, Ledger, Overflow, Route, Schedule, Site, Split, Survey, Vacancy, Write, reset_sequence};
 use crate::pmu::{Counter, Encoded, Layout, Pmu};
 use crate::snapshot::State;
 
@@ -33,6 +33,8 @@ pub(super) struct Planner<'a> {
     domains: RefCell<HashMap<(Cpu, Level), u32>>,
     members: HashMap<Level, HashMap<u32, Vec<Cpu>>>,
     surveyed_nodes: HashSet<u32>,
+    /// The terms of the run on all its CPUs, so that SMT siblings are planned alike.
+    terms: Vec<Encoded>,
     pub notices: Vec<Notice>,
 }
 
@@ -57,8 +59,24 @@ impl<'a> Planner<'a> {
             domains: RefCell::default(),
             members: HashMap::new(),
             surveyed_nodes: HashSet::new(),
+            terms: Vec::new(),
             notices: Vec::new(),
         })
+    }
+
+    /// Keeps off these counters on every CPU.
+    pub fn avoid(&mut self, unbacked: &[Counter]) {
+        self.ledger.unbacked = unbacked.to_vec();
+    }
+
+    /// Takes note of all the events of the run that is to be placed.
+    pub fn expect(&mut self, runs: &[CpuRun]) {
+        self.terms.clear();
+        for part in runs.iter().flat_map(|run| &run.events).flat_map(|held| &held.parts) {
+            if !self.terms.contains(&part.event) {
+                self.terms.push(part.event);
+            }
+        }
     }
 
     /// Keeps clear of what other runs hold. The standing runs that `is_replaced` picks do not count.
@@ -153,6 +171,7 @@ impl<'a> Planner<'a> {
             }
             runs.push(CpuRun::new(cpu, now, shares));
         }
+        self.expect(&runs);
         Ok(runs)
     }
 
@@ -168,8 +187,29 @@ impl<'a> Planner<'a> {
             kept = self.those_that_fit(events, now)?;
         }
         let mut runs = self.distribute(&kept, now)?;
-        runs.iter_mut().try_for_each(|run| self.place(run, overflow, |_| true))?;
+        for run in &mut runs {
+            if matches!(overflow, Overflow::Rotate(_)) {
+                self.split_large_sums(run)?;
+            }
+            self.place(run, overflow, |_| true)?;
+        }
         Ok((runs, kept))
+    }
+
+    /// Lets the terms of a sum take turns, where they outnumber the free counters.
+    fn split_large_sums(&mut self, run: &mut CpuRun) -> Result<()> {
+        if run.events.iter().all(|held| held.parts.len() < 2) {
+            return Ok(());
+        }
+        let terms: Vec<Encoded> = run.events.iter().flat_map(|held| &held.parts).map(|part| part.event).collect();
+        run.events = self.with_vacancy(run.cpu, &terms, |vacancy, _| {
+            let pieces = |held: &Held| {
+                let routes = held.parts.iter().map(|part| vacancy.routes(&part.event)).collect();
+                if Schedule::together(&[routes]).is_some() { vec![held.clone()] } else { held.split().collect() }
+            };
+            run.events.iter().flat_map(pieces).collect()
+        })?;
+        Ok(())
     }
 
     fn those_that_fit<'e>(&mut self, events: &'e [Event], now: u64) -> Result<Vec<&'e Event>> {
@@ -223,7 +263,8 @@ impl<'a> Planner<'a> {
         let threads = if minds_sibling { self.neighbours(cpu, Level::Core) } else { Vec::new() };
         let sibling = threads.iter().copied().find(|&other| other != cpu);
         let sibling_survey = sibling.map(|other| self.survey(other, &[])).transpose()?;
-        let competes = pmu.layout() == Layout::NetBurst || terms.iter().any(|term| pmu.leaks_to_sibling(term));
+        let leaks = !terms.is_empty() && self.terms.iter().any(|term| pmu.leaks_to_sibling(term));
+        let competes = pmu.layout() == Layout::NetBurst || leaks;
         let vacancy = Vacancy {
             site: Site { cpu, pmu, domain: &|cpu, level| self.domain(cpu, level) },
             survey: &self.survey(cpu, terms)?,
@@ -234,6 +275,7 @@ impl<'a> Planner<'a> {
             },
             sibling: sibling_survey.as_ref(),
             keeps_to_half: competes && sibling.is_some_and(|other| self.selected.contains(other)),
+            split: if leaks { Split::of(pmu, &self.terms) } else { Split::Halves },
         };
         Ok(decide(&vacancy, &self.owners))
     }
@@ -245,15 +287,16 @@ impl<'a> Planner<'a> {
         let mut wanted: Vec<&mut Held> = wanted.map(|(_, held)| held).collect();
         let terms: Vec<Encoded> = wanted.iter().flat_map(|held| &held.parts).map(|part| part.event).collect();
         let notices = self.with_vacancy(cpu, &terms, |vacancy, owners| {
+            wanted.iter_mut().for_each(|held| fall_back_on_mperf(vacancy, held));
             let routes = |held: &&mut Held| held.parts.iter().map(|part| vacancy.routes(&part.event)).collect();
             let options: Vec<Vec<Vec<Route>>> = wanted.iter().map(routes).collect();
             let schedule = match overflow {
                 Overflow::Rotate(bundles) => {
-                    let local = |&position: &usize| {
-                        wanted.iter().position(|held| held.row.is_some_and(|row| row.1 == position))
+                    let local = |bundle: &Vec<usize>| {
+                        let is_member = |at: &usize| wanted[*at].row.is_some_and(|row| bundle.contains(&row.1));
+                        (0..wanted.len()).filter(is_member).collect()
                     };
-                    let bundles: Vec<Vec<usize>> =
-                        bundles.iter().map(|bundle| bundle.iter().filter_map(local).collect()).collect();
+                    let bundles: Vec<Vec<usize>> = bundles.iter().map(local).collect();
                     Schedule::in_turns(&options, &bundles).map_err(|homeless| homeless..homeless + 1)
                 }
                 _ => Schedule::together(&options).ok_or(0..wanted.len()),
@@ -272,9 +315,18 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// A claim on any free counter of `cpu` for `event`. It is not entered, as it is soon released.
-    pub fn borrow(&mut self, cpu: Cpu, event: &Encoded) -> Result<Option<Claim>> {
-        self.with_vacancy(cpu, &[*event], |vacancy, _| Some(vacancy.claim(vacancy.routes(event).first()?, &[])))
+    /// Claims on up to `most` free counters of `cpu` for `event`. They are not entered, as they are soon released.
+    pub fn borrow(&mut self, cpu: Cpu, event: &Encoded, most: usize) -> Result<Vec<Claim>> {
+        self.with_vacancy(cpu, &[*event], |vacancy, _| {
+            let mut routes = vacancy.routes(event);
+            let first = routes.first().copied();
+            // The others must be able to run beside the first.
+            let is_plain = |route: &Route| matches!(route.counter, Counter::General(_)) && route.extra.is_none();
+            routes.retain(|route| vacancy.is_free(route.counter) && (Some(*route) == first || is_plain(route)));
+            routes.truncate(most);
+            let company: Vec<Counter> = routes.iter().map(|route| route.counter).collect();
+            routes.iter().map(|route| vacancy.claim(route, &company)).collect()
+        })
     }
 
     /// Nehalem's reset sequence, unless it would wipe a counter that somebody is using.
@@ -293,6 +345,17 @@ impl<'a> Planner<'a> {
     }
 }
 
+/// `IA32_MPERF` counts what fixed counter 2 does, in both modes, and nobody can take it.
+fn fall_back_on_mperf(vacancy: &Vacancy<'_>, held: &mut Held) {
+    let pmu = vacancy.site.pmu;
+    let [part] = &held.parts[..] else { return };
+    let Encoded { user, kernel, bits, .. } = part.event;
+    let is_reference = pmu.fixed_counter(&part.event) == Some(Counter::Fixed(2)) && user && kernel && !bits.any_thread;
+    if is_reference && pmu.identity.advertised.has_mperf && vacancy.routes(&part.event).is_empty() {
+        (held.nature, held.parts) = (Nature::Mperf(0), Vec::new());
+    }
+}
+
 fn take_places(vacancy: &Vacancy<'_>, owners: &Owners, events: &mut [&mut Held], schedule: &Schedule) -> Vec<Notice> {
     let mut notices = Vec::new();
     for (held, (turn, routes)) in events.iter_mut().zip(&schedule.0) {
@@ -302,7 +365,7 @@ fn take_places(vacancy: &Vacancy<'_>, owners: &Owners, events: &mut [&mut Held],
         for (part, route) in held.parts.iter_mut().zip(routes) {
             part.claim = Some(vacancy.claim(route, &company));
             let fixed = vacancy.site.pmu.fixed_counter(&part.event).filter(|_| !part.event.raw);
-            if let Some(counter) = fixed.filter(|&fixed| !vacancy.is_free(fixed)) {
+            if let Some(counter) = fixed.filter(|&fixed| fixed != route.counter && !vacancy.is_free(fixed)) {
                 let owner = owners.of(vacancy.site, vacancy.survey, counter);
                 notices.push(Notice::FixedCounterTaken { event: held.name.clone(), counter, owner });
             }

@@ -10,7 +10,11 @@ use crate::cpu::Cpu;
 use crate::error::{Absence, Denial, Error, Result, errno};
 use crate::machine::{Machine, MsrDevice, Setting};
 use crate::plan::{Survey, Write};
-use crate::pmu::AllowList;
+use crate::pmu::{AllowList, Field};
+
+/// Fixed counter 1's field, and its value under the NMI watchdog: both modes, with interrupts.
+const WATCHDOGS: Field = Field { msr: x86::msr::IA32_FIXED_CTR_CTRL, mask: 0xf0 };
+const WATCHDOG_RUNNING: u64 = 0xb0;
 
 pub(super) struct Registers {
     cpu: Cpu,
@@ -60,6 +64,20 @@ impl Registers {
 
     /// Changes the bits of `write` and no others.
     pub fn write(&mut self, write: Write) -> Result<()> {
+        // If the kernel stops the watchdog between the read and the write of the register that all
+        // fixed counters share, the write starts its counter again. Reading the setting waits for a
+        // switch that is under way.
+        let passes_watchdog = write.field.msr == WATCHDOGS.msr && write.field.mask & WATCHDOGS.mask == 0;
+        let machine = self.machine.clone().filter(|_| passes_watchdog && self.rehearsal.is_none());
+        let Some(machine) = machine.filter(|machine| machine.has_watchdog()) else { return self.modify(write) };
+        self.modify(write)?;
+        if !machine.has_watchdog() && self.read(WATCHDOGS.msr)? & WATCHDOGS.mask == WATCHDOG_RUNNING {
+            self.modify(Write { field: WATCHDOGS, value: 0 })?;
+        }
+        Ok(())
+    }
+
+    fn modify(&mut self, write: Write) -> Result<()> {
         let (cpu, msr) = (self.cpu, write.field.msr);
         let current = if self.allowed.is_count(msr) { 0 } else { self.read(msr)? };
         let value = current & !write.field.mask | write.value;
@@ -75,9 +93,11 @@ impl Registers {
             rehearsal.push((msr, value));
             return Ok(());
         }
-        log::debug!("CPU {cpu}: {msr:#x} = {value:#x}");
         let Some(device) = self.device()? else { return Ok(()) };
-        device.write(msr, value).map_err(|cause| self.diagnose(cause, Error::WriteFaulted { cpu, msr, value }))
+        let written = device.write(msr, value);
+        // Afterwards, to keep the read and the write close together.
+        log::debug!("CPU {cpu}: {msr:#x} = {value:#x}");
+        written.map_err(|cause| self.diagnose(cause, Error::WriteFaulted { cpu, msr, value }))
     }
 
     #[inline]
@@ -93,8 +113,11 @@ impl Registers {
         if let Some(machine) = &self.machine {
             let cpu = self.cpu;
             let is_online = || machine.online_cpus().is_ok_and(|online| online.contains(cpu));
+            let is_loaded = || machine.setting(Setting::AllowWrites).is_some();
             self.device = Some(machine.open_msr(cpu).map_err(|cause| match errno(&cause) {
-                Errno::ENOENT | Errno::ENXIO | Errno::ENODEV if is_online() => Denial::NoDriver(cpu).into(),
+                Errno::ENOENT if is_online() && is_loaded() => Denial::NoNode(cpu).into(),
+                Errno::ENOENT | Errno::ENODEV if is_online() => Denial::NoDriver(cpu).into(),
+                Errno::ENXIO if is_online() && !is_loaded() => Denial::NoDriver(cpu).into(),
                 Errno::ENOENT | Errno::ENXIO => Error::Offline(cpu),
                 Errno::EACCES => Denial::FileMode(cpu).into(),
                 Errno::EPERM => Denial::NoCapability(cpu).into(),

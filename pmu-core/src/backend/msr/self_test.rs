@@ -42,6 +42,10 @@ pub enum Verdict {
     Busy(Owner),
     /// No event with a known answer runs on it.
     Untestable,
+    /// No thread of pmuctl's runs on its CPU.
+    Occupied,
+    /// It stays at zero while all counters run, because the hypervisor has fewer than it offers.
+    Unbacked,
 }
 
 /// The test of one counter on one CPU.
@@ -112,7 +116,13 @@ impl Driver {
                 owner => tests.push(CounterTest { cpu, counter, verdict: Verdict::Busy(owner) }),
             }
         }
+        let is_virtual = self.chip.processor.identity().hypervisor;
+        let unbacked = if is_virtual { self.start(&Request::new(&[], cpus))?.unbacked.clone() } else { Vec::new() };
         for ((kind, counter), cpus) in free {
+            if unbacked.contains(&counter) {
+                tests.extend(cpus.iter().map(|cpu| CounterTest { cpu, counter, verdict: Verdict::Unbacked }));
+                continue;
+            }
             let verdicts = self.test_counter(kind, counter, &cpus)?;
             let verdict = |cpu| verdicts.get(&cpu).copied().unwrap_or(Verdict::Untestable);
             tests.extend(cpus.iter().map(|cpu| CounterTest { cpu, counter, verdict: verdict(cpu) }));
@@ -138,6 +148,9 @@ impl Driver {
             let limits = limits(reader.pmu(), &event, counter);
             let mut verdict = Verdict::Untestable;
             for iterations in ATTEMPTS.into_iter().filter(|_| is_testable) {
+                if !reader.is_pinned() {
+                    break;
+                }
                 let before = reader.count(counter)?;
                 machine.run_loop(iterations);
                 verdict =
@@ -145,6 +158,9 @@ impl Driver {
                 if !matches!(verdict, Verdict::Wrong { .. }) {
                     break;
                 }
+            }
+            if !reader.is_pinned() {
+                verdict = Verdict::Occupied;
             }
             results.lock().unwrap_or_else(PoisonError::into_inner).insert(reader.run.cpu, verdict);
             Ok(())

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::crew::Crew;
 use super::driver::Driver;
-use super::journal::{CpuRun, Held, Journal};
+use super::journal::{CpuRun, Held, Journal, Nature};
 use super::planner::Planner;
 use super::reader::{Reader, limits};
 use super::rhythm::greatest_age;
@@ -67,6 +67,11 @@ pub struct Session {
     pub(super) read_period: Duration,
     /// When the runs were last changed. What was read ahead before then is of no use.
     pub(super) revised: u64,
+    /// The counters that a hypervisor does not back.
+    pub(super) unbacked: Vec<Counter>,
+    /// The occupied CPUs that the user has been told of.
+    occupied: CpuSet,
+    is_unsaved: bool,
     turns: u16,
     has_polled: bool,
     generation: Generation,
@@ -88,6 +93,9 @@ impl Session {
             sampled: 0,
             read_period: Duration::MAX,
             revised: 0,
+            unbacked: Vec::new(),
+            occupied: CpuSet::default(),
+            is_unsaved: false,
             turns: 0,
             has_polled: false,
             generation: Generation::current(),
@@ -158,6 +166,28 @@ impl Session {
         self.notices.extend(Notice::of_shared(shared.into_iter()));
     }
 
+    pub(super) fn note_occupied(&mut self) {
+        let starved = self.crew.starved();
+        if starved != self.occupied {
+            self.notices.push(Notice::Occupied { cpus: starved.without(&self.occupied) });
+            self.occupied = starved;
+        }
+    }
+
+    /// Reading what `program` set needs no space on the disk, so a failure to save only gets a notice.
+    fn forgive_unsaved(&mut self, outcome: Result<()>) -> Result<()> {
+        match (outcome, &mut self.tenure) {
+            (Err(error @ Error::State { .. }), Tenure::Standing { saved, .. }) => {
+                *saved = self.driver.now();
+                if !std::mem::replace(&mut self.is_unsaved, true) {
+                    self.notices.push(Notice::JournalUnchanged { reason: error.to_string() });
+                }
+                Ok(())
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
     pub(super) fn measure_patience(&mut self) {
         (self.read_period, self.turns) = (Duration::MAX, 0);
         for reader in self.crew.readers() {
@@ -186,6 +216,7 @@ impl Session {
         } else {
             self.crew.run(Arc::new(Reader::rotate))?;
         }
+        self.note_occupied();
         if self.grant.is_some() && self.crew.readers().any(|reader| !reader.may_rdpmc) {
             self.crew.readers().for_each(|mut reader| reader.may_rdpmc = false);
             self.grant = None;
@@ -213,14 +244,20 @@ impl Session {
 
     pub(super) fn snapshot(&mut self, tally: impl Fn(&mut Held) -> Tally) -> Snapshot {
         let source = if self.driver.machine.is_simulated() { Source::Simulated } else { Source::Msr };
-        let mut readings = Vec::with_capacity(self.cpus.len() * self.names.len());
+        let mut readings: Vec<Reading> = Vec::with_capacity(self.cpus.len() * self.names.len());
         for mut reader in self.crew.readers() {
             let core_method = reader.method;
             for held in &mut reader.run.events {
                 let Some((cpu, event)) = held.row else { continue };
                 let is_shared = held.claims().any(|claim| matches!(claim.counter, Counter::Shared(..)));
-                let method = if is_shared { Method::Device } else { core_method };
-                readings.push(Reading { cpu: Some(cpu), event, tally: tally(held), source, method });
+                let method =
+                    if is_shared || matches!(held.nature, Nature::Mperf(_)) { Method::Device } else { core_method };
+                let reading = Reading { cpu: Some(cpu), event, tally: tally(held), source, method };
+                match readings.last_mut().filter(|last| (last.cpu, last.event) == (reading.cpu, event)) {
+                    // The terms of a sum that take different turns.
+                    Some(sum) => sum.tally = sum.tally.plus_term(reading.tally),
+                    None => readings.push(reading),
+                }
             }
         }
         if !readings.is_sorted_by_key(|reading| (reading.cpu, reading.event)) {
@@ -240,7 +277,7 @@ impl Session {
         }
         let outcome = self.revise(is_broken);
         self.revised = self.driver.now();
-        outcome
+        self.forgive_unsaved(outcome)
     }
 
     fn revise(&mut self, is_broken: impl Fn(&Reader) -> bool) -> Result<()> {
@@ -286,6 +323,8 @@ impl Session {
         }
         let mut planner = Planner::new(&driver.chip, &self.cpus)?;
         planner.respect(&journals, |_| false);
+        planner.avoid(&self.unbacked);
+        planner.expect(&own);
         own.iter().for_each(|run| planner.enter(run, true));
         let broken_on = |cpu| wanting.binary_search_by_key(&cpu, |(cpu, _)| *cpu).map_or(&[][..], |at| &wanting[at].1);
         for mut reader in self.crew.readers() {
@@ -342,7 +381,7 @@ fn survives_hotplug(step: Result<()>) -> Result<bool> {
 
 fn placed(step: Result<()>) -> Result<bool> {
     match step {
-        Err(Error::DoesNotFit(_) | Error::OutsideCpuset { .. }) => Ok(false),
+        Err(Error::DoesNotFit(_) | Error::OutsideCpuset { .. } | Error::Occupied(_)) => Ok(false),
         step => survives_hotplug(step),
     }
 }
@@ -389,8 +428,8 @@ impl Counters for Session {
             // `program` has just saved it, and whatever it does now is counted.
             Tenure::Standing { .. } if !self.has_polled => Ok(()),
             Tenure::Standing { .. } => driver.store.lock().and_then(|lock| {
-                self.follow_standing()?;
-                self.save_standing(&lock)
+                let saved = self.follow_standing().and_then(|()| self.save_standing(&lock));
+                self.forgive_unsaved(saved)
             }),
             Tenure::Own { name, .. } => {
                 let mut journal = self.journal();

@@ -1,24 +1,33 @@
 //! Starting a run: plan, journal, prove that the PMU counts, then program it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use super::crew::Crew;
 use super::driver::{Driver, Journals};
 use super::journal::{CpuRun, Nature};
 use super::planner::{Planner, Prelude};
+use super::probe::Probe;
 use super::reader::Reader;
 use super::session::{Session, Tenure};
 use super::store::{Lock, STANDING};
 use crate::backend::Notice;
 use crate::cpu::{Cpu, CpuSet};
 use crate::error::{Error, Result};
-use crate::event::{Event, terms};
-use crate::plan::{Claim, Overflow};
-use crate::pmu::Encoded;
+use crate::event::{Event, Intent};
+use crate::plan::Overflow;
 use crate::snapshot::State;
 
-const PROBE_ITERATIONS: u32 = 100;
+/// How the counters of a CPU are reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// As [`Access::Device`] on `nohz_full` CPUs, and as [`Access::Rdpmc`] on the others.
+    #[default]
+    Auto,
+    /// By a thread on that CPU, with `rdpmc` where the kernel allows it. If the thread gets no time
+    /// there, the device takes over.
+    Rdpmc,
+    /// Through the msr device from another CPU. It interrupts a task, and never switches it out.
+    Device,
+}
 
 /// What to count, and where.
 #[derive(Clone, Debug)]
@@ -32,12 +41,17 @@ pub struct Request<'a> {
     pub overflow: Overflow,
     /// Whether to stop the NMI watchdog for as long as the counters are held.
     pub stop_watchdog: bool,
+    /// How the CPUs are reached.
+    pub access: Access,
+    /// Whether `cpus` stands for the whole machine, so that a CPU which comes online is missed.
+    pub is_whole_machine: bool,
 }
 
 impl<'a> Request<'a> {
     /// A request that fails if the events do not fit, and leaves the watchdog alone.
     pub fn new(events: &'a [Event], cpus: &'a CpuSet) -> Request<'a> {
-        Request { events, cpus, overflow: Overflow::Refuse, stop_watchdog: false }
+        let (overflow, access) = Default::default();
+        Request { events, cpus, overflow, stop_watchdog: false, access, is_whole_machine: false }
     }
 }
 
@@ -61,9 +75,32 @@ impl Driver {
 }
 
 impl Session {
+    /// Starts a reader for each run. `running` is every run whose counters must not be disturbed.
+    pub(super) fn hire<'a>(
+        &mut self,
+        runs: Vec<CpuRun>,
+        access: Access,
+        running: impl Iterator<Item = &'a CpuRun>,
+    ) -> Result<()> {
+        let remote = match access {
+            Access::Auto => self.driver.machine.tickless_cpus(),
+            Access::Rdpmc => CpuSet::default(),
+            Access::Device => runs.iter().map(|run| run.cpu).chain(self.cpus.iter()).collect(),
+        };
+        if let Some(cpu) = self.cpus.without(&remote).first() {
+            self.seek_rdpmc(cpu, running);
+        }
+        let reader = |run: CpuRun| {
+            let is_remote = remote.contains(run.cpu);
+            Reader::new(&self.driver, run, self.grant.is_some(), is_remote)
+        };
+        self.crew = Crew::hire(runs.into_iter().map(reader).collect::<Result<_>>()?, &self.driver.machine)?;
+        self.note_occupied();
+        Ok(())
+    }
+
     /// Gets the right to run `rdpmc`, unless that would make the kernel zero a running counter.
-    pub(super) fn seek_rdpmc<'a>(&mut self, mut running: impl Iterator<Item = &'a CpuRun>) {
-        let Some(cpu) = self.cpus.first() else { return };
+    fn seek_rdpmc<'a>(&mut self, cpu: Cpu, mut running: impl Iterator<Item = &'a CpuRun>) {
         let grant = if running.any(|run| !run.primed) {
             Err("counters were started without it, and asking for it now could make the kernel zero them".to_owned())
         } else {
@@ -75,7 +112,7 @@ impl Session {
         }
     }
 
-    fn set_up(&mut self, request: &Request<'_>, standing: bool) -> Result<()> {
+    pub(super) fn set_up(&mut self, request: &Request<'_>, standing: bool) -> Result<()> {
         let driver = self.driver.clone();
         let lock = driver.store.lock()?;
         let mut journals = driver.sweep(&lock, &mut self.notices)?;
@@ -86,38 +123,49 @@ impl Session {
 
         // The grant and the first run on each CPU come before the survey: both change registers.
         let staying = journals.standing.cpus.iter().filter(|run| !is_replaced(run.cpu));
-        self.seek_rdpmc(staying.chain(journals.live.iter().flat_map(|(_, journal)| &journal.cpus)));
-        let reader = |cpu| Reader::new(&driver, CpuRun::new(cpu, 0, Vec::new()), self.grant.is_some());
-        self.crew =
-            Crew::hire(request.cpus.iter().map(reader).collect::<Result<_>>()?, driver.machine.descriptor_limit())?;
+        let running = staying.chain(journals.live.iter().flat_map(|(_, journal)| &journal.cpus));
+        self.hire(request.cpus.iter().map(|cpu| CpuRun::new(cpu, 0, Vec::new())).collect(), request.access, running)?;
 
         let mut planner = Planner::new(&driver.chip, request.cpus)?;
         planner.respect(&journals, is_replaced);
-        let probe = self.plan_probe(&mut planner)?;
+        let probe = Probe::plan(self, &mut planner)?;
         let preludes: Vec<Prelude> = request.cpus.iter().map(|cpu| planner.prelude(cpu)).collect::<Result<_>>()?;
         // Later than any earlier run's, since the start time tells runs apart.
         let started =
             journals.standing.cpus.iter().map(|run| run.started.saturating_add(1)).fold(driver.now(), u64::max);
-        let (runs, events) = planner.plan(request.events, &request.overflow, started)?;
-        self.notices.append(&mut planner.notices);
-        self.note_unsupported(&events);
-        self.names = events.iter().map(|event| event.name.clone()).collect();
+        let (runs, mut events) = planner.plan(request.events, &request.overflow, started)?;
 
         if standing {
             self.save(&lock)?;
             journals.live.push((String::new(), self.journal()));
             driver.withdraw(&lock, &mut journals, is_replaced)?;
         }
-        for ((mut reader, run), prelude) in self.crew.readers().zip(runs).zip(&preludes) {
-            let probe = probe.iter().filter(|_| Some(run.cpu) == request.cpus.first());
-            let scratch = probe.chain(&prelude.claims).cloned().collect();
+        self.adopt_plan(&lock, runs, &preludes, &probe)?;
+        let findings = probe.run(self)?;
+        if !findings.unbacked.is_empty() {
+            self.unbacked = findings.unbacked;
+            self.notices.push(Notice::Unbacked { counters: self.unbacked.clone() });
+            planner = Planner::new(&driver.chip, request.cpus)?;
+            planner.respect(&journals, is_replaced);
+            planner.avoid(&self.unbacked);
+            let runs;
+            (runs, events) = planner.plan(request.events, &request.overflow, started)?;
+            self.adopt_plan(&lock, runs, &preludes, &probe)?;
+        }
+        self.notices.append(&mut planner.notices);
+        self.note_unsupported(&events);
+        self.names = events.iter().map(|event| event.name.clone()).collect();
+        self.start_counters(&preludes, findings.counts)?;
+        if standing { self.make_standing(&lock, journals) } else { Ok(()) }
+    }
+
+    /// Gives each reader its run, and journals them.
+    fn adopt_plan(&mut self, lock: &Lock, runs: Vec<CpuRun>, preludes: &[Prelude], probe: &Probe) -> Result<()> {
+        for ((mut reader, run), prelude) in self.crew.readers().zip(runs).zip(preludes) {
+            let scratch = probe.claims_on(run.cpu).iter().chain(&prelude.claims).cloned().collect();
             reader.run = CpuRun { primed: self.grant.is_some() && reader.is_pinned(), scratch, ..run };
         }
-        self.save(&lock)?;
-
-        let counts = probe.map_or(Ok(true), |claim| self.probe(claim))?;
-        self.start_counters(&preludes, counts)?;
-        if standing { self.make_standing(&lock, journals) } else { Ok(()) }
+        self.save(lock)
     }
 
     fn stop_watchdog(&mut self, lock: &Lock, journals: &Journals, asked: bool) -> Result<()> {
@@ -141,36 +189,10 @@ impl Session {
         for event in events.iter().filter(|event| event.kind != crate::event::Kind::Tsc) {
             if let Some(Err(reason)) = kinds.iter().map(|&kind| event.on(kind)).reduce(std::result::Result::or) {
                 self.notices.push(Notice::Unsupported { event: event.name.clone(), reason });
+            } else if Intent::of(&event.name).sides.is_some() {
+                self.notices.push(Notice::HostAndGuests { event: event.name.clone() });
             }
         }
-    }
-
-    fn plan_probe(&self, planner: &mut Planner<'_>) -> Result<Option<Claim>> {
-        let Some(cpu) = self.cpus.first() else { return Ok(None) };
-        match terms(self.driver.chip.pmu(cpu)?, "instructions").as_deref() {
-            Ok([term, ..]) => planner.borrow(cpu, &Encoded { raw: true, ..term.encoded }),
-            _ => Ok(None),
-        }
-    }
-
-    /// Counts a short loop on the first CPU. Some virtual PMUs keep every write and never count.
-    fn probe(&self, claim: Claim) -> Result<bool> {
-        let (machine, first) = (self.driver.machine.clone(), self.cpus.first());
-        let counts = Arc::new(AtomicBool::new(true));
-        let verdict = counts.clone();
-        let task = move |reader: &mut Reader| {
-            if !reader.is_pinned() {
-                return Ok(());
-            }
-            reader.apply(&[&claim])?;
-            machine.run_loop(PROBE_ITERATIONS);
-            let value = reader.pmu().wiring(claim.counter).value;
-            verdict
-                .store(reader.registers.read(value)? != 0 || !machine.models(reader.run.cpu, value), Ordering::Relaxed);
-            reader.release(&[&claim])
-        };
-        self.crew.run_on(Arc::new(task), |reader| Some(reader.run.cpu) == first)?;
-        Ok(counts.load(Ordering::Relaxed))
     }
 
     fn start_counters(&mut self, preludes: &[Prelude], counts: bool) -> Result<()> {

@@ -5,11 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::crew::Crew;
 use super::driver::Driver;
 use super::journal::{CpuRun, Journal};
 use super::reader::Reader;
 use super::session::{Session, Tenure};
+use super::set_up::Access;
 use super::store::{Found, Lock, STANDING, is_stale};
 use crate::backend::Notice;
 use crate::cpu::{Cpu, CpuSet};
@@ -19,9 +19,14 @@ use crate::snapshot::{Snapshot, State, Tally};
 
 impl Driver {
     /// A session on what `program` set on `cpus`. Call [`Session::totals`], or [`Session::begin`]
-    /// and then sample. With no `cpus`, it covers those that the process may run on, and those
+    /// and then sample. With no `cpus`, it covers those of the cpuset, and those
     /// that have gone offline.
     pub fn attach(&self, cpus: Option<&CpuSet>, notices: &mut Vec<Notice>) -> Result<Session> {
+        self.attach_by(Access::Auto, cpus, notices)
+    }
+
+    /// As [`Self::attach`], with a choice of how the CPUs are reached.
+    pub fn attach_by(&self, access: Access, cpus: Option<&CpuSet>, notices: &mut Vec<Notice>) -> Result<Session> {
         let lock = self.store.lock()?;
         let journals = self.sweep(&lock, notices)?;
         let online = self.machine.online_cpus().map_err(Error::CpuList)?;
@@ -36,11 +41,11 @@ impl Driver {
         if runs.is_empty() {
             return Err(Error::NothingProgrammed(selected));
         }
-        session.seek_rdpmc(journals.in_force().flat_map(|journal| &journal.cpus));
+        let left_out = programmed.without(&selected);
+        notices.extend((cpus.is_none() && !left_out.is_empty()).then_some(Notice::OutsideCpuset { cpus: left_out }));
         session.origin = runs.iter().map(|run| run.started).min().unwrap_or(0);
         session.sampled = session.origin;
-        let readers = runs.into_iter().map(|run| Reader::new(self, run, session.grant.is_some()));
-        session.crew = Crew::hire(readers.collect::<Result<_>>()?, self.machine.descriptor_limit())?;
+        session.hire(runs, access, journals.in_force().flat_map(|journal| &journal.cpus))?;
         session.cpus = selected;
         session.tenure = Tenure::Standing { file: journals.standing_file, saved: self.now() };
         session.note_shared();

@@ -1,5 +1,6 @@
 //! Who holds each counter.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fmt;
 
@@ -10,8 +11,8 @@ use super::registers::Registers;
 use crate::cpu::{Cpu, CpuSet};
 use crate::error::{Error, Result};
 use crate::event::{entries, name_of};
-use crate::plan::{Change, Scope, Site, Survey};
-use crate::pmu::{Counter, Encoded, Layout, Pmu};
+use crate::plan::{Change, Claim, Scope, Site, Survey};
+use crate::pmu::{Counter, Encoded, INTERRUPT, Layout, Pmu};
 
 /// Who is using a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,10 +28,26 @@ pub enum Owner {
     DeadRun(u32),
     /// It counts cycles with interrupts while the NMI watchdog is on.
     Watchdog,
-    /// Another tool, or the firmware.
+    /// Another tool, or the firmware, where the other processes cannot be seen.
     Unknown,
     /// Nobody, but pmuctl leaves it out for this reason.
     Withheld(&'static str),
+    /// It is set up as the kernel's perf events are, and processes hold such events.
+    Perf {
+        /// The lowest of their ids.
+        pid: u32,
+        /// How many others there are.
+        others: usize,
+    },
+    /// No perf event explains it. Firmware, or a tool that writes the registers itself, does.
+    Firmware,
+}
+
+impl Owner {
+    /// Whether it is neither pmuctl nor the watchdog.
+    pub(super) fn is_stranger(self) -> bool {
+        matches!(self, Owner::Unknown | Owner::Perf { .. } | Owner::Firmware)
+    }
 }
 
 impl fmt::Display for Owner {
@@ -43,6 +60,9 @@ impl fmt::Display for Owner {
             Owner::Watchdog => f.write_str("probably the NMI watchdog"),
             Owner::Unknown => f.write_str("unknown"),
             Owner::Withheld(reason) => write!(f, "left out: {reason}"),
+            Owner::Perf { pid, others: 0 } => write!(f, "probably the perf events of process {pid}"),
+            Owner::Perf { pid, others } => write!(f, "probably the perf events of process {pid} or {others} more"),
+            Owner::Firmware => f.write_str("probably firmware or a tool that writes the registers"),
         }
     }
 }
@@ -71,11 +91,12 @@ type Holder = (Owner, Change, String);
 pub(super) struct Owners {
     claims: HashMap<(Scope, Counter), Vec<Holder>>,
     machine: Option<std::sync::Arc<dyn crate::machine::Machine>>,
+    perf_users: OnceCell<Option<Vec<u32>>>,
 }
 
 impl Owners {
     pub fn new(chip: &Chip, journals: &Journals) -> Owners {
-        let mut owners = Owners { claims: HashMap::new(), machine: chip.machine.clone() };
+        let mut owners = Owners { machine: chip.machine.clone(), ..Owners::default() };
         let Some(machine) = &chip.machine else { return owners };
         let live = journals.live.iter().map(|(_, journal)| (Owner::Run(journal.pid), journal));
         let dead = journals.dead.iter().map(|(_, journal)| (Owner::DeadRun(journal.pid), journal));
@@ -84,7 +105,9 @@ impl Owners {
                 let Ok(pmu) = chip.pmu(run.cpu) else { continue };
                 let site = Site { cpu: run.cpu, pmu, domain: &|cpu, level| machine.domain(cpu, level) };
                 for held in &run.events {
-                    for (counter, change) in held.claims().flat_map(|claim| claim.controls()) {
+                    for (counter, change) in
+                        held.claims().filter(|claim| !claim.is_borrowed()).flat_map(Claim::controls)
+                    {
                         let claims = owners.claims.entry((site.scope(pmu.sharing(counter)), counter)).or_default();
                         claims.push((owner, *change, held.name.clone()));
                     }
@@ -115,10 +138,20 @@ impl Owners {
                 .unwrap_or(Owner::Free);
         }
         let watchdog_is_on = || self.machine.as_ref().is_some_and(|machine| machine.has_watchdog());
-        if pmu.samples_cycles(counter, control(pmu, survey, counter)) && watchdog_is_on() {
-            Owner::Watchdog
-        } else {
-            Owner::Unknown
+        let control = control(pmu, survey, counter);
+        if pmu.samples_cycles(counter, control) && watchdog_is_on() {
+            return Owner::Watchdog;
+        }
+        // The kernel sets the interrupt bit of every core counter that it runs.
+        let may_be_perfs = match (counter, pmu.layout()) {
+            (Counter::Fixed(_), _) => control & 8 != 0,
+            (Counter::General(_), layout) => layout == Layout::NetBurst || control & INTERRUPT != 0,
+            (Counter::Shared(..), _) => true,
+        };
+        match self.perf_users.get_or_init(|| self.machine.as_ref()?.perf_users()).as_deref() {
+            None => Owner::Unknown,
+            Some([pid, others @ ..]) if may_be_perfs => Owner::Perf { pid: *pid, others: others.len() },
+            Some(_) => Owner::Firmware,
         }
     }
 }

@@ -7,12 +7,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat, renameat};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, major, minor};
 use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 use super::journal::{Journal, Unreadable};
@@ -23,8 +24,37 @@ pub(super) const STANDING: &str = "program.json";
 const DRAFT: &str = "draft";
 const LARGEST_JOURNAL: u64 = 256 << 20;
 const LOCK_ATTEMPTS: u32 = 2_000;
+/// Ordinary runs hold the lock for fewer attempts than this.
+const SILENT_ATTEMPTS: u32 = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
 const SAFELY: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC).union(OFlag::O_NONBLOCK);
+
+static LOCK_OBSERVER: OnceLock<fn(LockWait) -> bool> = OnceLock::new();
+
+/// A wait for the lock on the journals that has lasted half a second or more.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct LockWait {
+    /// The process that has the lock, if the kernel tells.
+    pub holder: Option<u32>,
+    /// Whether this is the first report of this wait.
+    pub is_new: bool,
+}
+
+/// Has every such wait of this process ask `goes_on`, each few milliseconds, whether to go on. It
+/// ends after 10 s regardless. Only the first call has an effect.
+pub fn on_lock_wait(goes_on: fn(LockWait) -> bool) {
+    LOCK_OBSERVER.get_or_init(|| goes_on);
+}
+
+/// The process with a lock on a file, from lines such as `1: FLOCK ADVISORY WRITE 71 00:1a:42 0 EOF`.
+fn holder(locks: &str, device: u64, inode: u64) -> Option<u32> {
+    let file = format!("{:02x}:{:02x}:{inode}", major(device), minor(device));
+    locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "FLOCK", _, _, pid, locked, ..] if locked == file => pid.parse().ok().filter(|&pid| pid != 0),
+        _ => None,
+    })
+}
 
 pub(super) struct Store {
     path: PathBuf,
@@ -83,11 +113,20 @@ impl Store {
         let folder = openat(&self.folder, ".", SAFELY, Mode::empty());
         let folder = File::from(folder.map_err(|cause| self.failure(cause))?);
         // Polling, because a stopped process may hold the lock and signals may be blocked.
-        for _ in 0..LOCK_ATTEMPTS {
+        let mut wait = LockWait { holder: None, is_new: false };
+        for attempt in 0..LOCK_ATTEMPTS {
             match folder.try_lock() {
                 Ok(()) => return Ok(Lock { _folder: folder }),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
                 Err(TryLockError::Error(cause)) => return Err(self.failure(cause)),
+            }
+            wait.is_new = attempt == SILENT_ATTEMPTS;
+            if wait.is_new {
+                let known = fs::read_to_string("/proc/locks").ok().zip(folder.metadata().ok());
+                wait.holder = known.and_then(|(locks, folder)| holder(&locks, folder.dev(), folder.ino()));
+            }
+            if attempt >= SILENT_ATTEMPTS && LOCK_OBSERVER.get().is_some_and(|goes_on| !goes_on(wait)) {
+                break;
             }
         }
         Err(Error::Locked(self.path.clone()))
@@ -141,7 +180,7 @@ impl Store {
             renameat(&self.folder, DRAFT, &self.folder, name)?;
             Ok(file)
         };
-        attempt().map_err(|cause| self.failure(cause))
+        attempt().or_else(|cause| self.remove(lock, DRAFT).and(Err(self.failure(cause))))
     }
 
     /// Saves a journal that no process owns, or removes it if nothing is left in it.

@@ -36,6 +36,11 @@ fn core_type_number(pmu: &Pmu) -> u32 {
     hybrid_names.filter(has_these_cpus).find_map(type_number).unwrap_or(PERF_TYPE_RAW)
 }
 
+/// Whether the kernel has PEBS or the like. Hypervisors mostly hide it.
+pub(super) fn has_precise_sampling() -> bool {
+    ["cpu", "cpu_core"].iter().filter_map(|pmu| sysfs(pmu, "caps/max_precise")).any(|level| level.trim() != "0")
+}
+
 /// `event` for the kernel's driver of this core type, if the kernel has one for its unit.
 pub fn kernel_event(pmu: &Pmu, event: &Encoded) -> Option<KernelEvent> {
     let bits = &event.bits;

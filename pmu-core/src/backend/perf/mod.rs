@@ -4,24 +4,31 @@
 //! a process across CPUs.
 
 mod config;
+mod execs;
 mod open;
 mod plan;
+mod precision;
+mod rings;
 mod sampler;
+mod threads;
+mod units;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use config::kernel_event;
-pub(crate) use open::{attributes_of, is_forbidden, pmu_counts, refusal};
-pub use plan::sets;
+pub(crate) use open::{attributes_of, is_forbidden, open_event, pmu_counts, refusal};
 pub(crate) use plan::{once_per_driver, user_mode_name};
+pub use plan::{sets, unplaceable};
 pub use sampler::{Rate, Sampler, Sampling};
 
+use super::gaps::Gaps;
 use super::{Counters, Notice};
 use crate::cpu::{Cpu, CpuSet};
 use crate::error::{Error, Result};
 use crate::snapshot::{Method, Reading, Snapshot, Source, State, Tally};
 use crate::sys::Linux;
 use crate::sys::perf_event::PerfEvent;
+use execs::ExecWatch;
 use plan::Plan;
 
 /// What the counts follow.
@@ -57,6 +64,8 @@ pub struct PerfCounters {
     plan: Plan,
     slots: Vec<Slot>,
     notices: Vec<Notice>,
+    gaps: Gaps,
+    execs: Option<ExecWatch>,
     /// Whether it is still to be shown that the PMU counts.
     doubts_pmu: bool,
     started: Instant,
@@ -86,14 +95,8 @@ fn has_stopped(enabled: Duration, at_least: Duration, is_frozen: impl FnOnce() -
     shortfall > at_least / 50 + Duration::from_millis(2) || shortfall > COARSEST_TICK && is_frozen()
 }
 
-/// Adds a term of one event. Terms that the kernel rotated apart get the lesser coverage.
 fn add_term(sum: Option<Tally>, term: Tally) -> Tally {
-    let Some(sum) = sum else { return term };
-    let (least, other) = if term.coverage() < sum.coverage() { (term, sum) } else { (sum, term) };
-    let share = if least.coverage() < other.coverage() { least.coverage() / other.coverage() } else { 1.0 };
-    let unseen = (other.count as f64 * (1.0 - share)) as u64;
-    let count = least.count.saturating_add(other.count.saturating_sub(unseen));
-    Tally { count, condition: sum.condition.max(term.condition), ..least }
+    sum.map_or(term, |sum| sum.plus_term(term))
 }
 
 /// A task's tally from those of each core type, of which it runs on one at a time.
@@ -186,7 +189,7 @@ impl Counters for PerfCounters {
             readings.push(Reading {
                 cpu: slot.cpu,
                 event: slot.event,
-                tally,
+                tally: tally.with_halts_added(self.plan.events[slot.event].halting_rate),
                 source: Source::Perf,
                 method: Method::Syscall,
             });
@@ -195,15 +198,28 @@ impl Counters for PerfCounters {
         let (last_began, last_ended) = self.sampled;
         self.mark_absent_cpus(&mut readings, began - last_ended);
         self.sampled = (began, Instant::now());
-        Ok(Snapshot { time: began - self.started, span: began - last_began, readings })
+        let mut snapshot = Snapshot { time: began - self.started, span: began - last_began, readings };
+        self.tend()?;
+        self.gaps.mark(&mut snapshot, |event| self.plan.events[event].is_hardware);
+        Ok(snapshot)
+    }
+
+    fn patience(&self, _interval: Duration) -> Duration {
+        if self.execs.is_some() { execs::DRAIN_PERIOD } else { Duration::MAX }
+    }
+
+    fn tend(&mut self) -> Result<()> {
+        self.execs.iter_mut().for_each(|execs| execs.drain(&mut self.gaps, &mut self.notices));
+        Ok(())
     }
 
     fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.notices)
+        self.notices.drain(..).chain(self.gaps.take_notices()).collect()
     }
 
     fn finish(&mut self) -> Result<()> {
         self.slots.clear();
+        self.execs = None;
         Ok(())
     }
 }

@@ -1,23 +1,25 @@
 //! Opens a plan's events, and says why the kernel refuses one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::io;
 use std::time::Instant;
-use std::{fs, io};
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use perf_event_open_sys::bindings as abi;
 
-use super::plan::Plan;
+use super::execs::ExecWatch;
+use super::plan::{Plan, Wanted};
+use super::threads::{Threads, attach_to_all};
 use super::{Descriptor, PerfCounters, Slot, Target};
-use crate::backend::require_kernel_pmu;
-use crate::backend::{Counters, Notice};
+use crate::backend::gaps::Gaps;
+use crate::backend::{Counters, Gap, Notice, require_kernel_pmu};
 use crate::cpu::{Cpu, Processor};
 use crate::error::{Denial, Error, Result, errno};
 use crate::event::{Event, KernelEvent, Kind};
 use crate::machine::{Machine, Setting};
 use crate::snapshot::State;
 use crate::sys::perf_event::{Attributes, PerfEvent, attributes};
+use crate::sys::with_more_descriptors;
 
 /// Where one set of descriptors is attached.
 #[derive(Clone, Copy)]
@@ -59,8 +61,17 @@ pub(crate) fn refusal(machine: &dyn Machine, error: Error, needed: i32) -> Error
     }
 }
 
-fn open_term(term: &KernelEvent, anchor: Anchor, leader: Option<&PerfEvent>) -> io::Result<PerfEvent> {
+/// Keeps an event to the host or to its guests, if its modifiers say.
+pub(super) fn choose_sides(attributes: &mut Attributes, wanted: &Wanted) {
+    if let Some((host, guests)) = wanted.intent.sides {
+        attributes.set_exclude_host((!host).into());
+        attributes.set_exclude_guest((!guests).into());
+    }
+}
+
+fn open_term(wanted: &Wanted, term: &KernelEvent, anchor: Anchor, leader: Option<&PerfEvent>) -> io::Result<PerfEvent> {
     let mut attributes = attributes_of(term);
+    choose_sides(&mut attributes, wanted);
     attributes.set_disabled(leader.is_none().into());
     let (task, cpu) = match anchor {
         Anchor::Cpu(cpu) => (None, Some(cpu)),
@@ -74,33 +85,19 @@ fn open_term(term: &KernelEvent, anchor: Anchor, leader: Option<&PerfEvent>) -> 
 }
 
 /// Opens an event, and raises the limit on descriptors if that is in the way.
-pub(super) fn open_event(
+pub(crate) fn open_event(
     attributes: &Attributes,
     task: Option<i32>,
     cpu: Option<Cpu>,
     leader: Option<&PerfEvent>,
 ) -> io::Result<PerfEvent> {
-    PerfEvent::open(attributes, task, cpu, leader).or_else(|error| {
-        let limits = getrlimit(Resource::RLIMIT_NOFILE).ok().filter(|_| errno(&error) == Errno::EMFILE);
-        let (_, hard) = limits.ok_or(error)?;
-        setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-        PerfEvent::open(attributes, task, cpu, leader)
-    })
-}
-
-/// The threads of these processes, each once however often it is named.
-pub(super) fn threads(pids: &[i32]) -> Result<BTreeSet<i32>> {
-    let mut threads = BTreeSet::new();
-    for &pid in pids {
-        let tasks = fs::read_dir(format!("/proc/{pid}/task")).map_err(|_| Error::NoSuchProcess(pid))?;
-        threads.extend(tasks.flatten().filter_map(|task| task.file_name().to_str()?.parse::<i32>().ok()));
-    }
-    Ok(threads)
+    with_more_descriptors(|| PerfEvent::open(attributes, task, cpu, leader))
 }
 
 impl Plan {
     pub(super) fn open_cpu(&self, cpu: Cpu, notices: &mut Vec<Notice>) -> Result<Vec<Slot>> {
-        let counts_here = |&event: &usize| self.events[event].only_on.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
+        let counts_here =
+            |&event: &usize| self.events[event].only_on.as_ref().is_none_or(|(cpus, _)| cpus.contains(&cpu));
         let mut slots: Vec<Slot> =
             (0..self.events.len()).filter(counts_here).map(|event| self.slot(Some(cpu), event)).collect();
         self.attach(Anchor::Cpu(cpu), &mut slots, notices)?;
@@ -135,10 +132,11 @@ impl Plan {
                         let key = (wanted.group, term.pmu_type);
                         let earlier = leaders.get(&key).map(|&(slot, core_type)| &opened[slot][core_type][0].event);
                         let own = descriptors.first().filter(|_| wanted.is_hardware).map(|first| &first.event);
-                        let event = match open_term(term, anchor, earlier.or(own)) {
+                        let leader = earlier.or(own).filter(|_| !wanted.is_split);
+                        let event = match open_term(wanted, term, anchor, leader) {
                             // The kernel knows of a limit that our tables lack, so it takes a turn of its own.
-                            Err(cause) if earlier.is_some() && errno(&cause) == Errno::EINVAL => {
-                                open_term(term, anchor, None)
+                            Err(cause) if leader.is_some() && errno(&cause) == Errno::EINVAL => {
+                                open_term(wanted, term, anchor, None)
                             }
                             opened => opened,
                         }?;
@@ -182,42 +180,61 @@ impl Plan {
         Ok(())
     }
 
-    fn open(&self, target: &Target, notices: &mut Vec<Notice>) -> Result<Vec<Slot>> {
+    fn open_tasks(&self, anchors: impl Iterator<Item = Anchor>, notices: &mut Vec<Notice>) -> Result<Vec<Slot>> {
         let mut slots: Vec<Slot> = (0..self.events.len()).map(|event| self.slot(None, event)).collect();
-        match target {
-            Target::Cpus(cpus) => {
-                slots.clear();
-                for cpu in cpus.iter() {
-                    slots.extend(self.open_cpu(cpu, notices)?);
-                }
-            }
-            Target::Commands => self.attach(Anchor::Commands, &mut slots, notices)?,
-            Target::Processes(pids) => {
-                for task in threads(pids)? {
-                    match self.attach(Anchor::Task(task), &mut slots, notices) {
-                        // The thread has ended since it was listed.
-                        Err(Error::PerfRefused { cause, .. }) if errno(&cause) == Errno::ESRCH => {}
-                        attached => attached?,
-                    }
-                }
+        for anchor in anchors {
+            match self.attach(anchor, &mut slots, notices) {
+                // The thread has ended since it was listed.
+                Err(Error::PerfRefused { cause, .. }) if errno(&cause) == Errno::ESRCH => {}
+                attached => attached?,
             }
         }
         Ok(slots)
     }
+
+    fn open(&self, target: &Target, gaps: &mut Gaps, notices: &mut Vec<Notice>) -> Result<Vec<Slot>> {
+        match target {
+            Target::Cpus(cpus) => cpus.iter().try_fold(Vec::new(), |mut slots, cpu| {
+                slots.extend(self.open_cpu(cpu, notices)?);
+                Ok(slots)
+            }),
+            Target::Commands => self.open_tasks([Anchor::Commands].into_iter(), notices),
+            Target::Processes(pids) => {
+                let attach = |threads: &Threads| self.open_tasks(threads.iter().copied().map(Anchor::Task), notices);
+                let (slots, is_whole) = attach_to_all(pids, attach)?;
+                if !is_whole {
+                    gaps.add(Gap::MissedThreads);
+                }
+                Ok(slots)
+            }
+        }
+    }
+
+    /// Under a hypervisor, how many counters are real if that is fewer than the events may take.
+    fn backed_counters(&self, machine: &dyn Machine) -> Option<usize> {
+        let pmu = self.processor.pmus().first().filter(|pmu| pmu.identity.hypervisor && pmu.layout().is_amd())?;
+        let of_hardware = self.events.iter().filter(|wanted| wanted.is_hardware && wanted.only_on.is_none());
+        let terms: usize = of_hardware.filter_map(|wanted| wanted.terms[0].as_ref().ok()).map(Vec::len).sum();
+        let tried = terms.min(pmu.general_counters() as usize);
+        let dead = dead_counters(machine, Some(tried).filter(|&tried| tried > 1)?);
+        (0 < dead && dead < tried).then_some(tried - dead)
+    }
+}
+
+/// Counts a short loop with `events` events at once. Returns how many ran and counted nothing.
+fn dead_counters(machine: &dyn Machine, events: usize) -> usize {
+    let instructions = KernelEvent::new(abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_INSTRUCTIONS.into());
+    let mut attributes = attributes_of(&KernelEvent { kernel: false, ..instructions });
+    attributes.set_exclude_guest(1);
+    let open = |_| PerfEvent::open(&attributes, Some(0), None, None).ok();
+    let events: Vec<PerfEvent> = (0..events).filter_map(open).filter(|event| event.enable().is_ok()).collect();
+    machine.run_loop(100);
+    events.iter().filter(|event| matches!(event.read::<3>(), Ok(Some([0, _, running])) if running > 0)).count()
 }
 
 /// Whether the PMU counts a short loop, or at least does not prove that it cannot.
 pub(crate) fn pmu_counts(machine: &dyn Machine) -> bool {
-    let instructions = KernelEvent::new(abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_INSTRUCTIONS.into());
-    let probe = || {
-        let event =
-            PerfEvent::open(&attributes_of(&KernelEvent { kernel: false, ..instructions }), Some(0), None, None)
-                .ok()?;
-        event.enable().ok()?;
-        machine.run_loop(100);
-        event.read::<3>().ok()?
-    };
-    probe().is_none_or(|[count, _, running]| count > 0 || running == 0)
+    dead_counters(machine, 1) == 0
 }
 
 impl PerfCounters {
@@ -245,35 +262,32 @@ impl PerfCounters {
             notices.push(Notice::NotCounting);
         }
         let is_cpu_wide = matches!(target, Target::Cpus(_));
-        let mut of_opening = Vec::new();
-        let slots = match plan.open(target, &mut of_opening) {
+        let (mut gaps, mut of_opening) = (Gaps::default(), Vec::new());
+        plan.backed_counters(machine).into_iter().for_each(|backed| gaps.add(Gap::Unbacked(backed)));
+        let slots = match plan.open(target, &mut gaps, &mut of_opening) {
             Err(error) if is_forbidden(&error) && !is_cpu_wide && plan.keep_to_user_mode() => {
                 if plan.events.iter().all(|wanted| wanted.terms.iter().all(|terms| terms.is_err())) {
                     return Err(refusal(machine, error, 1));
                 }
                 of_opening = vec![Notice::UserModeOnly];
-                plan.open(target, &mut of_opening)
+                plan.open(target, &mut gaps, &mut of_opening)
             }
             opened => opened,
         };
         let slots = slots.map_err(|error| refusal(machine, error, if is_cpu_wide { 0 } else { 2 }))?;
         notices.append(&mut of_opening);
+        let execs = ExecWatch::open(machine, target).unwrap_or_else(|_| {
+            notices.push(Notice::ExecsUnchecked);
+            None
+        });
         let now = Instant::now();
-        let mut counters = PerfCounters { plan, slots, notices, doubts_pmu, started: now, sampled: (now, now) };
+        let mut counters =
+            PerfCounters { plan, slots, notices, gaps, execs, doubts_pmu, started: now, sampled: (now, now) };
         if is_cpu_wide {
             // The CPUs were started one after another.
             counters.sample()?;
             counters.started = counters.sampled.0;
         }
         Ok(counters)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_process_that_is_named_twice_is_followed_once() {
-        let pid = std::process::id() as i32;
-        assert_eq!(super::threads(&[pid, pid]).unwrap().iter().filter(|&&thread| thread == pid).count(), 1);
     }
 }

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use super::Target;
 use super::config::kernel_event;
+use super::units::Topology;
 use crate::backend::Notice;
 use crate::backend::require_pmu;
 use crate::cpu::{Cpu, CpuSet, Processor};
-use crate::event::{Event, KernelEvent, Kind};
+use crate::event::{Event, Intent, KernelEvent, Kind};
 use crate::machine::{Level, Machine};
-use crate::plan::turns;
+use crate::plan::Room;
 use crate::pmu::{Counter, Layout};
 use crate::snapshot::State;
 
@@ -27,8 +28,13 @@ pub(super) struct Wanted {
     pub is_hardware: bool,
     /// Events with the same number share a perf group, and so are counted at the same time.
     pub group: usize,
-    /// For an event of a node or package, the CPUs that count it.
-    pub only_on: Option<HashSet<Cpu>>,
+    /// Whether its terms outnumber the counters, and so must take turns.
+    pub is_split: bool,
+    /// For an event of several CPUs, those that count it, and what each counts for.
+    pub only_on: Option<(HashSet<Cpu>, Level)>,
+    pub intent: Intent,
+    /// For a time-stamp counter that stops while its CPU sleeps, its rate.
+    pub halting_rate: Option<f64>,
 }
 
 pub(super) struct Plan {
@@ -39,18 +45,38 @@ pub(super) struct Plan {
     pub hardware: State,
 }
 
+/// Runs `decide` on the counters that the kernel has for `events`.
+fn with_room<T>(machine: &dyn Machine, processor: &Processor, events: &[Event], decide: impl Fn(Room<'_>) -> T) -> T {
+    let pmu = &processor.pmus()[0];
+    let watchdogs = match pmu.layout() {
+        _ if !machine.has_watchdog() => None,
+        Layout::Architectural(2..) => Some(Counter::Fixed(1)),
+        _ => Some(Counter::General(0)),
+    };
+    // Beside an event that leaks to the SMT sibling, `x86_schedule_events` gives a thread half of
+    // the counters. It accepts a larger group, and never runs it.
+    let leaks = events.iter().flat_map(|event| event.on(0).unwrap_or_default()).any(|term| pmu.leaks_to_sibling(term));
+    let has_siblings = || {
+        let mut cores = HashSet::new();
+        !machine.online_cpus().unwrap_or_default().iter().all(|cpu| cores.insert(machine.domain(cpu, Level::Core)))
+    };
+    let most_general = if leaks && has_siblings() { pmu.general_counters() as usize / 2 } else { usize::MAX };
+    decide(Room { processor, is_taken: &|counter| Some(counter) == watchdogs, most_general })
+}
+
 /// Splits `events` into sets that each fit the counters that the NMI watchdog leaves, keeping each
 /// of the `bundles` together where it fits.
 pub fn sets(machine: &dyn Machine, processor: &Processor, events: &[Event], bundles: &[Vec<usize>]) -> Vec<Vec<usize>> {
     if require_pmu(machine, processor).is_err() {
         return vec![(0..events.len()).collect()];
     }
-    let watchdogs = match processor.pmus()[0].layout() {
-        _ if !machine.has_watchdog() => None,
-        Layout::Architectural(2..) => Some(Counter::Fixed(1)),
-        _ => Some(Counter::General(0)),
-    };
-    turns(processor, events, bundles, &|counter| Some(counter) == watchdogs)
+    with_room(machine, processor, events, |room| room.turns(events, bundles))
+}
+
+/// The positions of the events that do not fit those counters even alone.
+pub fn unplaceable(machine: &dyn Machine, processor: &Processor, events: &[Event]) -> Vec<usize> {
+    let misfits = |room: Room<'_>| (0..events.len()).filter(|&at| !room.fits([&events[at]].into_iter())).collect();
+    if require_pmu(machine, processor).is_ok() { with_room(machine, processor, events, misfits) } else { Vec::new() }
 }
 
 impl Plan {
@@ -65,13 +91,19 @@ impl Plan {
         let has_pmu = machine.kernel_has_pmu();
         let sets = if has_pmu { sets(machine, processor, events, bundles) } else { Vec::new() };
         notices.extend((sets.len() > 1).then_some(Notice::Rotating { turns: sets.len() }));
+        let has_sums = events.iter().any(|event| (0..processor.pmus().len()).any(|kind| is_sum(event, kind)));
+        let too_large = if has_pmu && has_sums { unplaceable(machine, processor, events) } else { Vec::new() };
         let wanted = |(position, event): (usize, &Event)| {
             // Events that all fit stay apart, so that another user of the PMU cannot starve them all.
             let group = sets.iter().position(|set| set.contains(&position)).filter(|_| sets.len() > 1);
             let mut wanted = match &event.kind {
                 Kind::Kernel(terms) => from_kernel(machine, terms, target),
                 Kind::Tsc => match Event::resolve_quietly(processor, "msr/tsc/").map(|tsc| tsc.kind) {
-                    Ok(Kind::Kernel(terms)) => from_kernel(machine, &terms, target),
+                    Ok(Kind::Kernel(terms)) => {
+                        // A task's clock runs only while its CPU is awake.
+                        let halting_rate = matches!(target, Target::Cpus(_)).then(|| machine.halting_tsc_rate());
+                        Wanted { halting_rate: halting_rate.flatten(), ..from_kernel(machine, &terms, target) }
+                    }
                     _ => lacking("the kernel has no msr PMU"),
                 },
                 Kind::Hardware(_) if has_pmu => from_hardware(machine, processor, event, target),
@@ -79,12 +111,11 @@ impl Plan {
             };
             let is_core_event = wanted.is_hardware && wanted.only_on.is_none();
             wanted.group = group.filter(|_| is_core_event).unwrap_or(events.len() + position);
-            wanted
+            Wanted { is_split: too_large.contains(&position), intent: Intent::of(&event.name), ..wanted }
         };
         let wanted: Vec<Wanted> = events.iter().enumerate().map(wanted).collect();
-        let shared = events.iter().zip(&wanted).filter(|(_, wanted)| wanted.only_on.is_some());
-        let level = |event| scope(processor, event).unwrap_or(Level::Package);
-        notices.extend(Notice::of_shared(shared.map(|(event, _)| (event.name.clone(), level(event)))));
+        let scope = |(event, wanted): (&Event, &Wanted)| Some((event.name.clone(), wanted.only_on.as_ref()?.1));
+        notices.extend(Notice::of_shared(events.iter().zip(&wanted).filter_map(scope)));
         Plan {
             processor: processor.clone(),
             names: events.iter().map(|event| event.name.clone()).collect(),
@@ -134,7 +165,12 @@ pub(crate) fn user_mode_name(name: &str) -> String {
 }
 
 fn lacking(reason: &'static str) -> Wanted {
-    Wanted { terms: vec![Err(reason)], is_hardware: false, group: 0, only_on: None }
+    let (is_hardware, group, is_split, only_on, intent, halting_rate) = Default::default();
+    Wanted { terms: vec![Err(reason)], is_hardware, group, is_split, only_on, intent, halting_rate }
+}
+
+fn is_sum(event: &Event, kind: usize) -> bool {
+    event.on(kind).is_ok_and(|terms| terms.len() > 1)
 }
 
 const NOT_PER_PROCESS: &str = "it counts for several CPUs, so it cannot follow a process; use -a";
@@ -142,26 +178,23 @@ const NOT_PER_PROCESS: &str = "it counts for several CPUs, so it cannot follow a
 fn from_kernel(machine: &dyn Machine, terms: &[KernelEvent], target: &Target) -> Wanted {
     match target {
         _ if terms.iter().all(|term| term.cpus.is_none()) => Wanted { terms: vec![Ok(terms.to_vec())], ..lacking("") },
-        Target::Cpus(cpus) => of_units(terms, cpus, &|cpu| machine.domain(cpu, Level::Package)),
+        Target::Cpus(cpus) => {
+            let online = machine.online_cpus().unwrap_or_default();
+            of_units(terms, cpus, &Topology { online: &online, domain: &|cpu, level| machine.domain(cpu, level) })
+        }
         _ => lacking(NOT_PER_PROCESS),
     }
 }
 
 /// Moves each term to those of `cpus` that reach its units. The terms may be in different
 /// packages, as AMD's memory controllers are.
-fn of_units(terms: &[KernelEvent], cpus: &CpuSet, package: &dyn Fn(Cpu) -> u32) -> Wanted {
-    let stand_ins = |units: &CpuSet| {
-        // The kernel sends an event on any CPU of a package to that package's unit.
-        let stand_in = |unit: Cpu| {
-            let is_only_unit = units.iter().filter(|&other| package(other) == package(unit)).count() == 1;
-            cpus.iter().find(|&cpu| if is_only_unit { package(cpu) == package(unit) } else { cpu == unit })
-        };
-        units.iter().filter_map(stand_in).collect()
-    };
+fn of_units(terms: &[KernelEvent], cpus: &CpuSet, topology: &Topology<'_>) -> Wanted {
+    let stand_ins = |units: &CpuSet| topology.stand_ins(units, cpus);
+    let level = terms.iter().flat_map(|term| &term.cpus).map(|units| topology.scope(units)).next();
     let moved = |term: &KernelEvent| KernelEvent { cpus: term.cpus.as_ref().map(stand_ins), ..term.clone() };
     let terms: Vec<KernelEvent> = terms.iter().map(moved).collect();
     let only_on = terms.iter().flat_map(|term| &term.cpus).flat_map(CpuSet::iter).collect();
-    Wanted { terms: vec![Ok(terms)], only_on: Some(only_on), ..lacking("") }
+    Wanted { terms: vec![Ok(terms)], only_on: level.map(|level| (only_on, level)), ..lacking("") }
 }
 
 /// A task's terms for each core type. A kernel that has one driver for all types would count each
@@ -185,7 +218,7 @@ fn from_hardware(machine: &dyn Machine, processor: &Processor, event: &Event, ta
         (None, _) => None,
         (Some(level), Target::Cpus(cpus)) => {
             let mut served = HashSet::new();
-            Some(cpus.iter().filter(|&cpu| served.insert(machine.domain(cpu, level))).collect())
+            Some((cpus.iter().filter(|&cpu| served.insert(machine.domain(cpu, level))).collect(), level))
         }
         (Some(_), _) => return lacking(NOT_PER_PROCESS),
     };
@@ -197,23 +230,12 @@ fn from_hardware(machine: &dyn Machine, processor: &Processor, event: &Event, ta
             .collect()
     });
     let terms = if matches!(target, Target::Cpus(_)) { terms.collect() } else { once_per_driver(terms.collect()) };
-    Wanted { terms, is_hardware: true, group: 0, only_on }
+    Wanted { terms, is_hardware: true, only_on, ..lacking("") }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn unit(pmu_type: u32, cpus: &str) -> KernelEvent {
-        KernelEvent { cpus: cpus.parse().ok(), ..KernelEvent::new(pmu_type, 0) }
-    }
-
-    #[test]
-    fn each_packages_units_are_counted_on_its_lowest_selected_cpu() {
-        let wanted = of_units(&[unit(20, "0"), unit(21, "4")], &"1-2,6-7".parse().unwrap(), &|cpu| cpu.0 / 4);
-        assert_eq!(wanted.terms, [Ok(vec![unit(20, "1"), unit(21, "6")])]);
-        assert_eq!(wanted.only_on, Some(HashSet::from([Cpu(1), Cpu(6)])));
-    }
 
     #[test]
     fn a_kernel_with_one_driver_for_two_core_types_does_not_count_twice() {

@@ -1,24 +1,31 @@
 //! Sampling on counter overflow: the kernel's records, as they come out of its ring buffers.
 
+use std::collections::HashMap;
 use std::io;
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings as abi;
 
 use super::Target;
-use super::open::{attributes_of, is_forbidden, open_event, pmu_counts, refusal, threads};
+use super::config::has_precise_sampling;
+use super::execs::{ExecLog, recording, task_records};
+use super::open::{choose_sides, is_forbidden, open_event, pmu_counts, refusal};
 use super::plan::{Plan, sets};
-use crate::backend::Notice;
-use crate::backend::require_pmu;
+use super::precision::{has_kernel_alias, is_listed, prefer_precise};
+use super::rings::{self, Ring, Writers, for_live_tasks};
+use super::threads::attach_to_all;
+use crate::backend::gaps::Gaps;
+use crate::backend::{Gap, Notice, require_pmu};
 use crate::cpu::{Cpu, CpuSet, Processor};
 use crate::error::{Absence, Error, Result, errno};
-use crate::event::{Event, EventError, KernelEvent};
+use crate::event::{Event, EventError, KernelEvent, Kind};
 use crate::machine::Machine;
-use crate::sys::perf_event::{Attributes, Mapping, PerfEvent};
+use crate::sys::perf_event::{Attributes, PerfEvent};
 
 const RING_PAGES: usize = 256;
 const TASK_RING_PAGES: usize = 32;
-const FEWEST_RING_PAGES: usize = 4;
+/// perf's `pp`: the address is that of the very instruction. At 1 it is the next one's.
+const NO_SKID: u64 = 2;
 
 /// How often to take a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,42 +45,26 @@ pub struct Sampling {
     pub stacks: bool,
 }
 
-/// The descriptors of one event, or of the task records, on one CPU, and the ring that they share.
-struct Ring {
-    event: Option<usize>,
-    descriptors: Vec<PerfEvent>,
-    memory: Mapping,
-}
-
 /// Events that are being sampled.
 ///
 /// A sample record holds the address, the process and thread, the time, under [`Rate::Frequency`]
 /// the period, and if asked for the call stack. Every other record ends with the time.
 pub struct Sampler {
-    rings: Vec<Ring>,
+    /// Each with its event, or `None` for the task records.
+    rings: Vec<(Option<usize>, Ring)>,
     /// The events' names, with `:u` added where the kernel allowed only user mode.
     pub names: Vec<String>,
     /// For each event, whether the CPU records the very instruction.
     pub precise: Vec<bool>,
     /// What the user should be told.
     pub notices: Vec<Notice>,
+    execs: ExecLog,
+    gaps: Gaps,
     record: Vec<u8>,
 }
 
-fn attributes(term: &KernelEvent, sampling: Option<Sampling>, target: &Target) -> Attributes {
-    let mut attributes = attributes_of(term);
-    attributes.read_format = abi::PERF_FORMAT_LOST.into();
-    attributes.sample_type = (abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into();
-    attributes.set_sample_id_all(1);
-    attributes.set_inherit((!matches!(target, Target::Cpus(_))).into());
-    attributes.set_enable_on_exec((*target == Target::Commands).into());
-    let Some(Sampling { rate, stacks }) = sampling else {
-        attributes.set_mmap(1);
-        attributes.set_comm(1);
-        attributes.set_comm_exec(1);
-        attributes.set_task(1);
-        return attributes;
-    };
+fn attributes(term: &KernelEvent, Sampling { rate, stacks }: Sampling, target: &Target) -> Attributes {
+    let mut attributes = recording(term, target);
     let (Rate::Period(number) | Rate::Frequency(number)) = rate;
     attributes.__bindgen_anon_1.sample_period = number;
     // With a fixed period, asking for it would make a software event sample every occurrence.
@@ -85,30 +76,142 @@ fn attributes(term: &KernelEvent, sampling: Option<Sampling>, target: &Target) -
     attributes
 }
 
-/// Opens with the most precision that the CPU has, and without what an older kernel lacks.
+/// Opens with as much of the wanted precision as the CPU has, and without what the kernel lacks.
 fn open_best(attributes: &mut Attributes, task: Option<i32>, cpu: Cpu) -> io::Result<PerfEvent> {
-    let precision = attributes.precise_ip();
+    let (wanted, times) = (*attributes, attributes.read_format & !u64::from(abi::PERF_FORMAT_LOST));
     let mut outcome = Err(Errno::EINVAL.into());
-    for read_format in [attributes.read_format, 0] {
-        for precise in (0..=precision).rev() {
-            attributes.read_format = read_format;
-            attributes.set_precise_ip(precise);
-            outcome = open_event(attributes, task, Some(cpu), None);
-            if outcome.as_ref().map_or_else(|error| errno(error) == Errno::ESRCH, |_| true) {
-                return outcome;
+    for read_format in [times | u64::from(abi::PERF_FORMAT_LOST), times] {
+        for precise in (0..=wanted.precise_ip()).rev() {
+            // AMD's IBS, and the PMUs that sysfs lists, cannot leave out guests.
+            for exclude_guest in [wanted.exclude_guest(), 0] {
+                attributes.read_format = read_format;
+                attributes.set_precise_ip(precise);
+                attributes.set_exclude_guest(exclude_guest);
+                outcome = open_event(attributes, task, Some(cpu), None);
+                if outcome.as_ref().map_or_else(|error| errno(error) == Errno::ESRCH, |_| true) {
+                    return outcome;
+                }
             }
         }
     }
     outcome
 }
 
-/// The largest ring that the limit on locked memory allows.
-fn map_ring(event: &PerfEvent, pages: usize) -> io::Result<Mapping> {
-    event.map(pages).or_else(|error| if pages > FEWEST_RING_PAGES { map_ring(event, pages / 2) } else { Err(error) })
+/// What is to be opened.
+struct Order<'a> {
+    plan: &'a Plan,
+    events: &'a [Event],
+    cpus: &'a CpuSet,
+    target: &'a Target,
+    sampling: Sampling,
+}
+
+/// Descriptors that have no rings yet.
+#[derive(Default)]
+struct Opened {
+    writers: Vec<(Option<usize>, Writers)>,
+    precise: Vec<bool>,
+    notices: Vec<Notice>,
+}
+
+impl Order<'_> {
+    /// The attributes of an event's terms on one core type, and whether they have a precise form.
+    fn terms(&self, event: usize, kind: usize, terms: &[KernelEvent]) -> (Vec<Attributes>, bool) {
+        let (wanted, pmu) = (&self.plan.events[event], &self.plan.processor.pmus()[kind]);
+        let is_precise = |term| is_listed(pmu, term) || wanted.intent.is_precise && has_kernel_alias(pmu, term);
+        let is_precise = self.events[event].on(kind).is_ok_and(|terms| terms.iter().all(is_precise));
+        let describe = |term| {
+            let mut attributes = attributes(term, self.sampling, self.target);
+            choose_sides(&mut attributes, wanted);
+            attributes.set_precise_ip(if wanted.is_hardware && (is_precise || wanted.intent.is_precise) {
+                NO_SKID
+            } else {
+                0
+            });
+            attributes
+        };
+        (terms.iter().map(describe).collect(), is_precise)
+    }
+
+    fn open_event(&self, event: usize, tasks: &[Option<i32>], opened: &mut Opened) -> Result<()> {
+        let (wanted, name) = (&self.plan.events[event], &self.plan.names[event]);
+        let refused = |cause: io::Error| match errno(&cause) {
+            Errno::EOPNOTSUPP if wanted.is_hardware => Absence::NoInterrupt.into(),
+            _ => Error::PerfRefused { name: name.clone(), cause },
+        };
+        let mut obstacle = Some("it does not belong to one CPU, so it has no instruction to sample");
+        let (mut precise, mut may_never_fire) = (true, false);
+        for (kind, terms) in wanted.terms.iter().enumerate().filter(|_| wanted.only_on.is_none()) {
+            let is_here = |cpu: &Cpu| wanted.terms.len() == 1 || self.plan.processor.core_type_of(*cpu) == Some(kind);
+            let cpus: Vec<Cpu> = self.cpus.iter().filter(is_here).collect();
+            let (mut terms, has_precise_form) = match terms {
+                _ if cpus.is_empty() => continue,
+                Ok(terms) => self.terms(event, kind, terms),
+                Err(reason) => {
+                    obstacle = obstacle.and(Some(*reason));
+                    opened.notices.push(Notice::Unsupported { event: name.clone(), reason });
+                    continue;
+                }
+            };
+            for cpu in cpus {
+                // A ring for each term, since the kernel may give them different turns.
+                for term in &mut terms {
+                    let descriptors = for_live_tasks(tasks, |&task| open_best(term, task, cpu)).map_err(refused)?;
+                    opened.writers.push((Some(event), Writers { cpu, descriptors, most_pages: RING_PAGES }));
+                }
+            }
+            precise &= !wanted.is_hardware || has_precise_form && terms.iter().all(|term| term.precise_ip() >= NO_SKID);
+            may_never_fire |= !has_precise_form && terms.iter().any(|term| term.precise_ip() > 0);
+            obstacle = None;
+        }
+        if let Some(reason) = obstacle {
+            return Err(Error::Event { name: name.clone(), cause: EventError::Unusable(reason.to_owned()) });
+        }
+        opened.precise.push(precise);
+        opened.notices.extend(may_never_fire.then(|| Notice::MayNeverFire { event: name.clone() }));
+        Ok(())
+    }
+
+    fn open_on(&self, tasks: &[Option<i32>]) -> Result<Opened> {
+        let mut opened = Opened::default();
+        let mut records = task_records(self.target);
+        for cpu in self.cpus.iter() {
+            let descriptors = for_live_tasks(tasks, |&task| open_best(&mut records, task, cpu))
+                .map_err(|cause| Error::PerfRefused { name: "task records".to_owned(), cause })?;
+            opened.writers.push((None, Writers { cpu, descriptors, most_pages: TASK_RING_PAGES }));
+        }
+        (0..self.events.len()).try_for_each(|event| self.open_event(event, tasks, &mut opened))?;
+        opened.writers.retain(|(_, writers)| !writers.descriptors.is_empty());
+        Ok(opened)
+    }
+
+    fn start(&self) -> Result<Sampler> {
+        let (opened, is_whole) = match self.target {
+            Target::Cpus(_) => (self.open_on(&[None])?, true),
+            Target::Commands => (self.open_on(&[Some(0)])?, true),
+            Target::Processes(pids) => {
+                attach_to_all(pids, |threads| self.open_on(&threads.iter().copied().map(Some).collect::<Vec<_>>()))?
+            }
+        };
+        let Opened { writers, precise, mut notices } = opened;
+        let names = self.plan.names.clone();
+        let refused = |cause| Error::PerfRefused { name: names.join(","), cause };
+        let (events, writers): (Vec<_>, Vec<_>) = writers.into_iter().unzip();
+        let rings = rings::map(writers).map_err(refused)?;
+        let descriptors = rings.iter().flat_map(|ring| &ring.descriptors);
+        descriptors.filter(|_| *self.target != Target::Commands).try_for_each(PerfEvent::enable).map_err(refused)?;
+        notices.dedup();
+        let (execs, mut gaps, record): (_, Gaps, _) = Default::default();
+        if !is_whole {
+            gaps.add(Gap::MissedThreads);
+        }
+        Ok(Sampler { rings: events.into_iter().zip(rings).collect(), names, precise, notices, execs, gaps, record })
+    }
 }
 
 impl Sampler {
-    /// Starts sampling `events`, which must all fit the counters.
+    /// Starts sampling `events`, which must all fit the counters. A portable name becomes a precise
+    /// event where the CPU has one of the same meaning.
     pub fn open(
         machine: &dyn Machine,
         processor: &Processor,
@@ -116,108 +219,36 @@ impl Sampler {
         target: &Target,
         sampling: Sampling,
     ) -> Result<Sampler> {
-        let is_hardware = |event: &Event| matches!(event.kind, crate::event::Kind::Hardware(_));
-        if events.iter().any(is_hardware) {
+        if events.iter().any(|event| matches!(event.kind, Kind::Hardware(_))) {
             require_pmu(machine, processor)?;
             if !pmu_counts(machine) {
                 return Err(Absence::NeverCounts.into());
             }
         }
-        if let Some(second_set) = sets(machine, processor, events, &[]).get(1) {
+        let (mut events, mut notices) = (events.to_vec(), Vec::new());
+        if has_precise_sampling() {
+            events.iter_mut().for_each(|event| *event = prefer_precise(processor, event, &mut notices));
+        }
+        if let Some(second_set) = sets(machine, processor, &events, &[]).get(1) {
             return Err(Error::NoFreeCounter(events[second_set[0]].name.clone()));
         }
-        let mut plan = Plan::new(machine, processor, events, &[], target, &mut Vec::new());
+        let mut plan = Plan::new(machine, processor, &events, &[], target, &mut Vec::new());
         let is_cpu_wide = matches!(target, Target::Cpus(_));
-        let cpus = if let Target::Cpus(cpus) = target {
-            cpus.clone()
-        } else {
-            machine.online_cpus().map_err(Error::CpuList)?
+        let cpus = match target {
+            Target::Cpus(cpus) => cpus.clone(),
+            _ => machine.online_cpus().map_err(Error::CpuList)?,
         };
-        let opened = match Sampler::attach(&plan, &cpus, target, sampling) {
+        let start = |plan: &Plan| Order { plan, events: &events, cpus: &cpus, target, sampling }.start();
+        let opened = match start(&plan) {
             Err(error) if is_forbidden(&error) && !is_cpu_wide && plan.keep_to_user_mode() => {
-                Sampler::attach(&plan, &cpus, target, sampling)
-                    .map(|sampler| Sampler { notices: vec![Notice::UserModeOnly], ..sampler })
+                notices.push(Notice::UserModeOnly);
+                start(&plan)
             }
             opened => opened,
         };
-        opened.map_err(|error| refusal(machine, error, if is_cpu_wide { 0 } else { 2 }))
-    }
-
-    fn attach(plan: &Plan, cpus: &CpuSet, target: &Target, sampling: Sampling) -> Result<Sampler> {
-        let tasks: Vec<Option<i32>> = match target {
-            Target::Cpus(_) => vec![None],
-            Target::Commands => vec![Some(0)],
-            Target::Processes(pids) => threads(pids)?.into_iter().map(Some).collect(),
-        };
-        let (names, precise) = (plan.names.clone(), vec![true; plan.names.len()]);
-        let mut sampler = Sampler { rings: Vec::new(), names, precise, notices: Vec::new(), record: Vec::new() };
-        let nothing =
-            KernelEvent { kernel: false, ..KernelEvent::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into()) };
-        for cpu in cpus.iter() {
-            sampler.add_ring(None, &mut [attributes(&nothing, None, target)], &tasks, cpu)?;
-        }
-        for (event, wanted) in plan.events.iter().enumerate() {
-            let mut obstacle = Some("it does not belong to one CPU, so it has no instruction to sample");
-            for cpu in cpus.iter().filter(|_| wanted.only_on.is_none()) {
-                let kind = if wanted.terms.len() > 1 { plan.processor.core_type_of(cpu) } else { Some(0) };
-                match kind.map(|kind| &wanted.terms[kind]) {
-                    Some(Ok(terms)) => {
-                        let mut terms: Vec<Attributes> =
-                            terms.iter().map(|term| attributes(term, Some(sampling), target)).collect();
-                        terms.iter_mut().for_each(|term| term.set_precise_ip(if wanted.is_hardware { 2 } else { 0 }));
-                        sampler.add_ring(Some(event), &mut terms, &tasks, cpu)?;
-                        sampler.precise[event] &= !wanted.is_hardware || terms.iter().all(|term| term.precise_ip() > 0);
-                        obstacle = None;
-                    }
-                    Some(Err(reason)) => obstacle = obstacle.and(Some(*reason)),
-                    None => {}
-                }
-            }
-            if let Some(reason) = obstacle {
-                return Err(Error::Event {
-                    name: plan.names[event].clone(),
-                    cause: EventError::Unusable(reason.to_owned()),
-                });
-            }
-            let lacking = wanted.terms.iter().find_map(|terms| terms.as_ref().err());
-            sampler
-                .notices
-                .extend(lacking.map(|&reason| Notice::Unsupported { event: plan.names[event].clone(), reason }));
-        }
-        for descriptor in
-            sampler.rings.iter().flat_map(|ring| &ring.descriptors).filter(|_| *target != Target::Commands)
-        {
-            descriptor.enable().map_err(|cause| Error::PerfRefused { name: sampler.names.join(","), cause })?;
-        }
+        let mut sampler = opened.map_err(|error| refusal(machine, error, if is_cpu_wide { 0 } else { 2 }))?;
+        sampler.notices.splice(..0, notices);
         Ok(sampler)
-    }
-
-    fn add_ring(
-        &mut self,
-        event: Option<usize>,
-        terms: &mut [Attributes],
-        tasks: &[Option<i32>],
-        cpu: Cpu,
-    ) -> Result<()> {
-        let name = event.map_or("task records", |event| &self.names[event]);
-        let refused = |cause| Error::PerfRefused { name: name.to_owned(), cause };
-        let mut descriptors = Vec::new();
-        for &task in tasks {
-            for attributes in &mut *terms {
-                match open_best(attributes, task, cpu) {
-                    // The thread has ended since it was listed.
-                    Err(cause) if errno(&cause) == Errno::ESRCH => {}
-                    opened => descriptors.push(opened.map_err(refused)?),
-                }
-            }
-        }
-        let Some((owner, others)) = descriptors.split_first() else { return Ok(()) };
-        let no_memory =
-            |_| refused(io::Error::other("there is no locked memory left for its buffer; raise `ulimit -l`"));
-        let memory = map_ring(owner, if event.is_some() { RING_PAGES } else { TASK_RING_PAGES }).map_err(no_memory)?;
-        others.iter().try_for_each(|other| other.write_to(owner)).map_err(refused)?;
-        self.rings.push(Ring { event, descriptors, memory });
-        Ok(())
     }
 
     /// Hands each waiting record, header included, to `take`, with its event; `None` is a record of
@@ -226,24 +257,53 @@ impl Sampler {
         &mut self,
         mut take: impl FnMut(Option<usize>, &[u8]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        for ring in &mut self.rings {
-            ring.memory.take_ring(&mut self.record);
-            let mut rest = &self.record[..];
-            while let Some(&[_, _, _, _, _, _, low, high]) = rest.first_chunk() {
-                let Some((record, after)) = rest.split_at_checked(usize::from(u16::from_le_bytes([low, high])).max(8))
-                else {
-                    break;
-                };
-                take(ring.event, record)?;
-                rest = after;
+        self.drain_by_cpu(|_, event, record| take(event, record))
+    }
+
+    /// As [`Self::drain`], with each record's CPU.
+    pub fn drain_by_cpu<E>(
+        &mut self,
+        mut take: impl FnMut(Cpu, Option<usize>, &[u8]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        for (event, ring) in &mut self.rings {
+            for record in ring.take(&mut self.record) {
+                if event.is_none() {
+                    self.execs.add(record);
+                }
+                take(ring.cpu, *event, record)?;
             }
         }
+        self.execs.end_pass(&mut self.gaps);
         Ok(())
+    }
+
+    /// What has dropped out of the samples, each thing once. It is found by the second drain after it.
+    pub fn take_gaps(&mut self) -> Vec<Notice> {
+        self.gaps.take_notices().collect()
+    }
+
+    fn rings_of(&self, event: Option<usize>) -> impl Iterator<Item = &Ring> {
+        self.rings.iter().filter(move |(own, _)| *own == event).map(|(_, ring)| ring)
     }
 
     /// How many records of `event` the kernel had no room for. Kernels before 6.0 give 0.
     pub fn lost(&self, event: Option<usize>) -> u64 {
-        let descriptors = self.rings.iter().filter(|ring| ring.event == event).flat_map(|ring| &ring.descriptors);
-        descriptors.filter_map(|descriptor| descriptor.read::<2>().ok()?).map(|[_, lost]| lost).sum()
+        let descriptors = self.rings_of(event).flat_map(|ring| &ring.descriptors);
+        descriptors.filter_map(|descriptor| descriptor.read::<4>().ok()?).map(|[.., lost]| lost).sum()
+    }
+
+    /// The share of the time during which `event` had a counter. Two precise events may need the
+    /// same one, and another tool may hold the rest.
+    pub fn coverage(&self, event: usize) -> f64 {
+        // An event's enabled time includes what its task spent on other CPUs. The task records need
+        // no counter, so their running time is the time that was spent on this one.
+        let running = |ring: &Ring| -> f64 {
+            let time = |descriptor: &PerfEvent| descriptor.read_first::<3>().map(|[_, _, running]| running as f64);
+            ring.descriptors.iter().filter_map(time).sum()
+        };
+        let spent: HashMap<Cpu, f64> = self.rings_of(None).map(|ring| (ring.cpu, running(ring))).collect();
+        let times = self.rings_of(Some(event)).filter_map(|ring| Some((running(ring), spent.get(&ring.cpu)?)));
+        let (had, spent) = times.fold((0.0, 0.0), |(had, all), (running, spent)| (had + running, all + spent));
+        if had < spent { had / spent } else { 1.0 }
     }
 }

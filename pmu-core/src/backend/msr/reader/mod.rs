@@ -3,6 +3,9 @@
 mod writing;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use x86::msr::{IA32_MPERF, IA32_TIME_STAMP_COUNTER};
 
 use super::driver::Driver;
 use super::journal::{CpuRun, Held, Nature, is_gap};
@@ -14,6 +17,21 @@ use crate::machine::Machine;
 use crate::plan::{Claim, Role};
 use crate::pmu::{Counter, Pmu};
 use crate::snapshot::{Limits, Mark, Method, State, Step, Tally};
+
+/// Whether a reader keeps off its CPU, and reaches it through the msr device alone. Another thread
+/// sets it while the reader is locked.
+#[derive(Clone)]
+pub(super) struct Remote(Arc<AtomicBool>);
+
+impl Remote {
+    pub fn get(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+
+    pub fn replace(&self, is_remote: bool) -> bool {
+        self.0.swap(is_remote, Ordering::AcqRel)
+    }
+}
 
 pub(super) struct Reader {
     machine: Arc<dyn Machine>,
@@ -30,6 +48,7 @@ pub(super) struct Reader {
     /// Whether a counter was zeroed, lost or moved since the journal was saved.
     pub changed: bool,
     pinned: bool,
+    pub remote: Remote,
     pub offline: bool,
     turn: u16,
     /// The nanoseconds since the last poll in which it was nobody's turn.
@@ -52,7 +71,7 @@ pub(super) fn limits(pmu: &Pmu, event: &crate::pmu::Encoded, counter: Counter) -
 }
 
 impl Reader {
-    pub fn new(driver: &Driver, run: CpuRun, may_rdpmc: bool) -> Result<Reader> {
+    pub fn new(driver: &Driver, run: CpuRun, may_rdpmc: bool, is_remote: bool) -> Result<Reader> {
         Ok(Reader {
             machine: driver.machine.clone(),
             processor: driver.chip.processor.clone(),
@@ -61,10 +80,11 @@ impl Reader {
             node: Node::new(&driver.chip, run.cpu),
             run,
             may_rdpmc,
-            method: if may_rdpmc { Method::Rdpmc } else { Method::Device },
+            method: if may_rdpmc && !is_remote { Method::Rdpmc } else { Method::Device },
             withdrawn: false,
             changed: false,
             pinned: false,
+            remote: Remote(Arc::new(is_remote.into())),
             offline: false,
             turn: 0,
             switching: 0,
@@ -89,12 +109,24 @@ impl Reader {
 
     /// Moves the calling thread to the reader's CPU. Where that fails, the device still reaches it.
     pub fn pin(&mut self) -> Result<()> {
-        self.pinned = self.machine.pin(self.run.cpu).is_ok();
+        self.pinned = !self.remote.get() && self.machine.pin(self.run.cpu).is_ok() && !self.remote.get();
         Ok(())
     }
 
     pub fn is_pinned(&self) -> bool {
-        self.pinned
+        self.pinned && !self.remote.get()
+    }
+
+    /// The clock in register `msr` of the reader's CPU.
+    fn clock(&mut self, msr: u32) -> Option<u64> {
+        let is_local = msr == IA32_TIME_STAMP_COUNTER && self.is_home();
+        let local = is_local.then(|| self.machine.rdtsc()).filter(|_| self.is_home());
+        local.or_else(|| self.registers.read(msr).ok())
+    }
+
+    /// Whether the thread was taken off its CPU by hotplug or a cpuset, and not by pmuctl.
+    fn has_strayed(&self) -> bool {
+        self.pinned && !self.is_home() && !self.remote.get()
     }
 
     /// The count of `counter`. The caller checks the thread's CPU afterwards.
@@ -176,14 +208,14 @@ impl Reader {
         if self.withdrawn {
             return Ok(State::Lost);
         }
-        let mut moved = self.pinned && !self.is_home();
-        if moved || !self.pinned {
+        let mut moved = self.has_strayed();
+        if moved || !self.is_pinned() {
             self.pin()?;
         }
         let mut outcome = self.gather(events);
         if self.pinned && !self.is_home() {
             // These may be another CPU's counts.
-            (moved, self.pinned) = (true, false);
+            (moved, self.pinned) = (moved || self.has_strayed(), false);
             outcome = self.gather(events);
         }
         let was_offline = std::mem::replace(&mut self.offline, matches!(outcome, Err(Error::Offline(_))));
@@ -215,9 +247,9 @@ impl Reader {
     /// Reads, and accounts for nothing. Returns when it began and ended, if nothing was out of the
     /// ordinary and `stayed` says that the calling thread did not leave the CPU.
     fn glance(&mut self, stayed: impl FnOnce(&Reader) -> bool) -> Option<(u64, u64)> {
-        // The time-stamp counter is read as it is accounted for.
-        let reads_tsc = self.run.events.iter().any(|held| matches!(held.nature, Nature::Tsc(_)));
-        if !self.pinned || self.offline || self.withdrawn || reads_tsc || !self.is_home() {
+        // A clock is read as it is accounted for.
+        let reads_clock = self.run.events.iter().any(|held| held.nature.clock().is_some());
+        if !self.is_pinned() || self.offline || self.withdrawn || reads_clock || !self.is_home() {
             return None;
         }
         let (before, events) = (self.now(), std::mem::take(&mut self.run.events));
@@ -250,6 +282,9 @@ impl Reader {
         // What rotating events are scaled to. The measured work does not run while this thread
         // switches turns on its CPU, but a simulated CPU's does.
         let working = if in_turn < elapsed && self.pinned && !self.machine.is_simulated() { in_turn } else { elapsed };
+        let [tsc, mperf] = [IA32_TIME_STAMP_COUNTER, IA32_MPERF].map(|msr| {
+            self.run.events.iter().any(|held| held.nature.clock() == Some(msr)).then(|| self.clock(msr)).flatten()
+        });
         let pmu = &self.processor.pmus()[self.kind];
         let was_read = !self.offline && !self.withdrawn;
         let register = |msr| self.controls.iter().find(|(address, _)| *address == msr).map_or(0, |(_, value)| *value);
@@ -270,7 +305,8 @@ impl Reader {
                     held.broken |= !self.all_hold && !claim.changes.iter().all(holds);
                     let limits = limits(pmu, &part.event, claim.counter);
                     let mut step = limits.step(part.last, limits.trim(raw), after);
-                    if !std::mem::replace(&mut part.seen_here, true) && part.last.is_half_full(limits.width) {
+                    let is_foreign_mark = !std::mem::replace(&mut part.seen_here, true);
+                    if is_foreign_mark && part.last.is_half_full(limits.width) && !claim.is_borrowed() {
                         // Whoever saved that mark was about to zero the counter, and may have.
                         step = step.perhaps_zeroed(part.last, limits.trim(raw));
                     }
@@ -283,17 +319,19 @@ impl Reader {
                 Nature::Counted if held.broken => stretch.condition = stretch.condition.max(State::Lost),
                 Nature::Counted => {}
                 Nature::Silent(state) => stretch.condition = *state,
-                Nature::Tsc(last) => {
-                    let tsc = self.machine.rdtsc();
-                    add_step(
-                        &mut stretch,
-                        tsc.checked_sub(std::mem::replace(last, tsc)).map_or(Step::Tampered, Step::Exact),
-                    );
-                }
+                Nature::Tsc(last) => add_step(&mut stretch, clock_step(last, tsc)),
+                Nature::Mperf(last) => add_step(&mut stretch, clock_step(last, mperf)),
+            }
+            if matches!(held.nature, Nature::Tsc(_)) {
+                stretch = stretch.with_halts_added(self.machine.halting_tsc_rate());
             }
             held.record(stretch);
         }
     }
+}
+
+fn clock_step(last: &mut u64, now: Option<u64>) -> Step {
+    now.and_then(|now| now.checked_sub(std::mem::replace(last, now))).map_or(Step::Tampered, Step::Exact)
 }
 
 fn add_step(stretch: &mut Tally, step: Step) {

@@ -33,12 +33,26 @@ impl Reader {
         let chosen = self.run.events.iter().enumerate().filter(|(at, held)| is_chosen(*at, held));
         let claims: Vec<Claim> = chosen.flat_map(|(_, held)| held.claims()).cloned().collect();
         let at = self.now();
-        let outcome = self.apply(&claims.iter().collect::<Vec<_>>());
+        let mut outcome = self.apply(&claims.iter().collect::<Vec<_>>());
+        // Every other counter starts at zero.
+        let mut starts = Vec::new();
+        for claim in claims.iter().filter(|claim| claim.is_borrowed()) {
+            let raw = self.registers.read(self.pmu().wiring(claim.counter).value);
+            outcome = outcome.and(raw.map(|raw| starts.push((claim.counter, raw))));
+        }
+        let clocks: Vec<Option<u32>> = self.run.events.iter().map(|held| held.nature.clock()).collect();
+        let clocks: Vec<Option<u64>> = clocks.into_iter().map(|msr| self.clock(msr?)).collect();
         let (cpu, pmu) = (self.run.cpu, &self.processor.pmus()[self.kind]);
-        for (_, held) in self.run.events.iter_mut().enumerate().filter(|(at, held)| is_chosen(*at, held)) {
-            held.parts.iter_mut().for_each(|part| part.last = Mark { raw: 0, at });
-            if let Nature::Tsc(last) = &mut held.nature {
-                *last = self.machine.rdtsc();
+        for (position, held) in self.run.events.iter_mut().enumerate().filter(|(at, held)| is_chosen(*at, held)) {
+            for part in &mut held.parts {
+                let counter = part.claim.as_ref().map(|claim| claim.counter);
+                let start = starts.iter().find(|(borrowed, _)| Some(*borrowed) == counter);
+                let raw = start.map_or(0, |&(counter, raw)| limits(pmu, &part.event, counter).trim(raw));
+                part.last = Mark { raw, at };
+            }
+            if let Nature::Tsc(last) | Nature::Mperf(last) = &mut held.nature {
+                // With no reading, the first step goes backwards and is lost.
+                *last = clocks[position].unwrap_or(u64::MAX);
             } else if outcome.is_err() {
                 held.broken = !held.parts.is_empty();
             } else if !held.claims().all(|claim| self.machine.models(cpu, pmu.wiring(claim.counter).value)) {
@@ -54,7 +68,8 @@ impl Reader {
 
     fn is_half_full(&self, held: &Held) -> bool {
         let is_half_full = |part: &Part| {
-            part.claim.as_ref().is_some_and(|claim| part.last.is_half_full(self.pmu().width(claim.counter)))
+            let own = part.claim.as_ref().filter(|claim| !claim.is_borrowed());
+            own.is_some_and(|claim| part.last.is_half_full(self.pmu().width(claim.counter)))
         };
         held.parts.iter().any(is_half_full) && is_active(held, self.turn)
     }
@@ -77,7 +92,8 @@ impl Reader {
             }
             for term in 0..self.run.events[at].parts.len() {
                 let part = &self.run.events[at].parts[term];
-                let Some(counter) = part.claim.as_ref().map(|claim| claim.counter) else { continue };
+                let own = part.claim.as_ref().filter(|claim| !claim.is_borrowed());
+                let Some(counter) = own.map(|claim| claim.counter) else { continue };
                 let (limits, last, before) = (limits(self.pmu(), &part.event, counter), part.last, self.now());
                 let raw = limits.trim(self.count(counter)?);
                 let strayed = self.pinned && !self.is_home();
@@ -127,7 +143,7 @@ impl Reader {
 
     /// Whether nobody has taken these claims' registers since they were planned.
     fn is_vacant(&mut self, claims: &[Claim]) -> Result<bool> {
-        let changes = || claims.iter().flat_map(|claim| &claim.changes);
+        let changes = || claims.iter().filter(|claim| !claim.is_borrowed()).flat_map(|claim| &claim.changes);
         let survey = self.registers.survey(&changes().map(|change| change.field.msr).collect::<Vec<_>>())?;
         Ok(changes().all(|change| match change.role {
             Role::Control(counter) => !survey.is_busy(self.pmu(), counter),

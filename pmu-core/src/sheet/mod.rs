@@ -1,9 +1,13 @@
 //! From a snapshot to rows of numbers: totals, metrics, and the state of each.
 
+mod folded;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+pub use folded::Folded;
 
 use crate::cpu::{Cpu, CpuSet, Processor};
 use crate::event::Kind;

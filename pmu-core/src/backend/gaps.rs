@@ -1,0 +1,116 @@
+//! Every way in which part of what was asked for can drop out of a count.
+//!
+//! A reading is `ok` only if none of these befell it.
+//!
+//! | What drops out | Found by | Shown as |
+//! | --- | --- | --- |
+//! | A counter is taken, stopped, reset or may have wrapped | `msr::reader`, `snapshot::wrap` | `lost`, `at-least` |
+//! | An event waits for its turn | `Tally`'s two times | `scaled` |
+//! | A CPU goes offline | `msr::reader`, `perf` | `offline` |
+//! | A core type lacks the event | `msr::planner`, `perf` | `unsupported`, `at-least` |
+//! | A total lacks a member | `sheet` | `at-least` |
+//! | A thread's regions have no room | `region` | `at-least` |
+//! | Anything that has no reading of its own | [`Gaps`] | `at-least`, and a [`Gap`] as the cause |
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Notice;
+use crate::cpu::CpuSet;
+use crate::machine::Machine;
+use crate::snapshot::{Snapshot, State};
+
+/// Only where some CPU is offline.
+const HOTPLUG_CHECK: Duration = Duration::from_millis(500);
+
+/// Why counts are lower bounds from some moment on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Gap {
+    /// The kernel took the events off a process when it started this program.
+    Detached(String),
+    /// Threads were started faster than events could be attached to them.
+    MissedThreads,
+    /// These CPUs came online after the start.
+    NewCpus(CpuSet),
+    /// The hypervisor has only this many real counters behind those that it offers.
+    Unbacked(usize),
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Gap::Detached(program) => write!(
+                f,
+                "the kernel stopped following {program} when it started, as it does for a program that is set-user-ID, \
+                 set-group-ID or unreadable, or has capabilities; measure its CPUs instead, with -a"
+            ),
+            Gap::MissedThreads => f.write_str(
+                "the process starts threads faster than they can be attached; start it under pmuctl, or use -a",
+            ),
+            Gap::NewCpus(cpus) => {
+                write!(f, "{} came online after the start; start again to count there", cpus.phrase())
+            }
+            Gap::Unbacked(backed) => write!(
+                f,
+                "the hypervisor runs only {backed} counters at once; count fewer events, or turn off the host's NMI watchdog"
+            ),
+        }
+    }
+}
+
+/// The gaps of one set of counters.
+#[derive(Default)]
+pub(super) struct Gaps {
+    found: Vec<Gap>,
+    told: usize,
+    /// The CPUs that would belong to the count if they came online.
+    awaited: Option<(Arc<dyn Machine>, CpuSet)>,
+}
+
+impl Gaps {
+    /// For a count of the whole machine, which has `counted` online now.
+    pub fn of_machine(machine: &Arc<dyn Machine>, counted: &CpuSet) -> Gaps {
+        let (present, online) = (machine.present_cpus().unwrap_or_default(), machine.online_cpus().unwrap_or_default());
+        let outside = online.without(&machine.cpuset().unwrap_or_default());
+        let awaited = present.without(counted).without(&outside);
+        Gaps { awaited: (!awaited.is_empty()).then(|| (machine.clone(), awaited)), ..Gaps::default() }
+    }
+
+    pub fn add(&mut self, gap: Gap) {
+        if !self.found.contains(&gap) {
+            self.found.push(gap);
+        }
+    }
+
+    /// The longest that may pass without [`Self::look`].
+    pub fn patience(&self) -> Duration {
+        if self.awaited.is_some() { HOTPLUG_CHECK } else { Duration::MAX }
+    }
+
+    pub fn look(&mut self) {
+        let Some((machine, awaited)) = &mut self.awaited else { return };
+        let new = machine.online_cpus().unwrap_or_default().intersection(awaited);
+        *awaited = awaited.without(&new);
+        if !new.is_empty() {
+            let new = new.intersection(&machine.cpuset().unwrap_or_else(|_| new.clone()));
+            self.found.extend((!new.is_empty()).then_some(Gap::NewCpus(new)));
+        }
+    }
+
+    /// Marks the readings that a gap makes short. `is_hardware` goes by an event's position.
+    pub fn mark(&mut self, snapshot: &mut Snapshot, is_hardware: impl Fn(usize) -> bool) {
+        self.look();
+        for gap in &self.found {
+            let is_hit = |event| !matches!(gap, Gap::Unbacked(_)) || is_hardware(event);
+            for reading in snapshot.readings.iter_mut().filter(|reading| is_hit(reading.event)) {
+                reading.tally.condition = reading.tally.condition.max(State::AtLeast);
+            }
+        }
+    }
+
+    pub fn take_notices(&mut self) -> impl Iterator<Item = Notice> {
+        self.found[std::mem::replace(&mut self.told, self.found.len())..].iter().cloned().map(Notice::Gap)
+    }
+}

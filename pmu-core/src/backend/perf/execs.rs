@@ -1,0 +1,147 @@
+//! Notices when the kernel takes the events off a task.
+//!
+//! `begin_new_exec` does that to a task that becomes non-dumpable, after the record of its new name
+//! and before it maps the program. So its exit record follows the exec's with no mapping between.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::Target;
+use super::open::attributes_of;
+use super::rings::{self, Ring, Writers};
+use super::threads::threads;
+use crate::backend::gaps::Gaps;
+use crate::backend::{Gap, Notice};
+use crate::event::KernelEvent;
+use crate::machine::Machine;
+use crate::sys::perf_event::Attributes;
+
+/// A ring holds about 70 execs.
+const RING_PAGES: usize = 8;
+pub(super) const DRAIN_PERIOD: Duration = Duration::from_millis(50);
+/// Running processes need one for each thread and CPU.
+const MOST_DESCRIPTORS: usize = 4096;
+
+enum Step {
+    Exec(String),
+    Map,
+    Exit,
+}
+
+/// What the tasks did, from the kernel's records, which end with their time.
+#[derive(Default)]
+pub(super) struct ExecLog {
+    /// The time and the thread of each step that has not been judged.
+    steps: Vec<(u64, u32, Step)>,
+    /// Steps up to this time have all their predecessors in `steps`, once each ring has been read again.
+    horizon: u64,
+    /// The threads that have not mapped their new program yet.
+    starting: HashMap<u32, String>,
+    pub has_losses: bool,
+}
+
+impl ExecLog {
+    pub fn add(&mut self, record: &[u8]) -> Option<()> {
+        let half = |at: usize| record.get(at..)?.first_chunk().copied().map(u32::from_le_bytes);
+        let is_exec = half(4)? & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
+        let (thread, step) = match half(0)? {
+            abi::PERF_RECORD_COMM if is_exec => {
+                let name = record.get(16..)?.split(|&byte| byte == 0).next()?;
+                (half(12)?, Step::Exec(String::from_utf8_lossy(name).into_owned()))
+            }
+            abi::PERF_RECORD_MMAP => (half(12)?, Step::Map),
+            abi::PERF_RECORD_EXIT => (half(16)?, Step::Exit),
+            kind => {
+                self.has_losses |= kind == abi::PERF_RECORD_LOST;
+                return None;
+            }
+        };
+        self.steps.push((u64::from_le_bytes(*record.last_chunk()?), thread, step));
+        Some(())
+    }
+
+    /// Ends a pass over all rings, and judges what the pass before it brought.
+    pub fn end_pass(&mut self, gaps: &mut Gaps) {
+        self.steps.sort_by_key(|(time, ..)| *time);
+        let latest = self.steps.last().map_or(self.horizon, |(time, ..)| *time);
+        let settled = self.steps.partition_point(|(time, ..)| *time <= self.horizon);
+        self.horizon = latest;
+        for (_, thread, step) in self.steps.drain(..settled) {
+            match (self.starting.remove(&thread), step) {
+                (_, Step::Exec(name)) => drop(self.starting.insert(thread, name)),
+                (Some(name), Step::Exit) => gaps.add(Gap::Detached(name)),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// An event that counts nothing, and has the kernel record what its tasks start and map.
+pub(super) fn task_records(target: &Target) -> Attributes {
+    let nothing = KernelEvent::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+    let mut attributes = recording(&KernelEvent { kernel: false, ..nothing }, target);
+    attributes.set_mmap(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes.set_task(1);
+    attributes
+}
+
+/// The attributes of an event whose records have the address, the thread and the time.
+pub(super) fn recording(term: &KernelEvent, target: &Target) -> Attributes {
+    let mut attributes = attributes_of(term);
+    attributes.sample_type = (abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into();
+    attributes.set_sample_id_all(1);
+    attributes.set_inherit((!matches!(target, Target::Cpus(_))).into());
+    attributes.set_enable_on_exec((*target == Target::Commands).into());
+    attributes.set_exclude_guest(1);
+    attributes
+}
+
+/// Follows the tasks that are counted.
+pub(super) struct ExecWatch {
+    rings: Vec<Ring>,
+    log: ExecLog,
+    buffer: Vec<u8>,
+}
+
+impl ExecWatch {
+    /// `None` for CPUs, whose events stay.
+    pub fn open(machine: &dyn Machine, target: &Target) -> io::Result<Option<ExecWatch>> {
+        let tasks: Vec<Option<i32>> = match target {
+            Target::Cpus(_) => return Ok(None),
+            Target::Commands => vec![Some(0)],
+            Target::Processes(pids) => threads(pids).unwrap_or_default().into_iter().map(Some).collect(),
+        };
+        let cpus = machine.online_cpus()?;
+        if tasks.len() > 1 && tasks.len() * cpus.len() > MOST_DESCRIPTORS {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let mut attributes = task_records(target);
+        // The default clock may differ between CPUs.
+        attributes.set_use_clockid(1);
+        attributes.clockid = nix::libc::CLOCK_MONOTONIC;
+        let mut all: Vec<Writers> =
+            cpus.iter().map(|cpu| Writers::open(&attributes, &tasks, cpu, RING_PAGES)).collect::<io::Result<_>>()?;
+        all.retain(|writers| !writers.descriptors.is_empty());
+        let rings = rings::map(all)?;
+        let descriptors = rings.iter().flat_map(|ring| &ring.descriptors);
+        descriptors.filter(|_| *target != Target::Commands).try_for_each(|descriptor| descriptor.enable())?;
+        Ok(Some(ExecWatch { rings, log: ExecLog::default(), buffer: Vec::new() }))
+    }
+
+    /// Judges everything up to now.
+    pub fn drain(&mut self, gaps: &mut Gaps, notices: &mut Vec<Notice>) {
+        let had_losses = self.log.has_losses;
+        for _ in 0..2 {
+            for ring in &mut self.rings {
+                ring.take(&mut self.buffer).for_each(|record| _ = self.log.add(record));
+            }
+            self.log.end_pass(gaps);
+        }
+        notices.extend((self.log.has_losses && !had_losses).then_some(Notice::ExecsUnchecked));
+    }
+}

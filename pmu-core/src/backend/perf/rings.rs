@@ -1,0 +1,71 @@
+//! The ring buffers through which the kernel hands over records.
+
+use std::io;
+
+use nix::errno::Errno;
+
+use super::open::open_event;
+use crate::cpu::Cpu;
+use crate::error::errno;
+use crate::sys::perf_event::{Attributes, Mapping, PerfEvent};
+
+/// The descriptors on one CPU that share a ring, before it is mapped.
+pub(super) struct Writers {
+    pub cpu: Cpu,
+    pub descriptors: Vec<PerfEvent>,
+    pub most_pages: usize,
+}
+
+pub(super) struct Ring {
+    pub cpu: Cpu,
+    pub descriptors: Vec<PerfEvent>,
+    memory: Mapping,
+}
+
+/// Runs `open` for each task, and leaves out those that have ended since they were listed.
+pub(super) fn for_live_tasks(
+    tasks: &[Option<i32>],
+    open: impl FnMut(&Option<i32>) -> io::Result<PerfEvent>,
+) -> io::Result<Vec<PerfEvent>> {
+    tasks.iter().map(open).filter(|opened| !opened.as_ref().is_err_and(|cause| errno(cause) == Errno::ESRCH)).collect()
+}
+
+impl Writers {
+    pub fn open(attributes: &Attributes, tasks: &[Option<i32>], cpu: Cpu, most_pages: usize) -> io::Result<Writers> {
+        let descriptors = for_live_tasks(tasks, |&task| open_event(attributes, task, Some(cpu), None))?;
+        Ok(Writers { cpu, descriptors, most_pages })
+    }
+}
+
+/// Maps a ring for each of `all`, which have descriptors. They draw on one allowance of locked
+/// memory, so all are halved until all fit.
+pub(super) fn map(all: Vec<Writers>) -> io::Result<Vec<Ring>> {
+    let mut pages = all.iter().map(|writers| writers.most_pages).max().unwrap_or(0);
+    let memories = loop {
+        let map = |writers: &Writers| writers.descriptors[0].map(pages.min(writers.most_pages));
+        match all.iter().map(map).collect::<io::Result<Vec<_>>>() {
+            Err(_) if pages > 1 => pages /= 2,
+            Err(cause) if errno(&cause) == Errno::EPERM => {
+                return Err(io::Error::other("there is no locked memory left for its buffers; raise `ulimit -l`"));
+            }
+            memories => break memories?,
+        }
+    };
+    let join = |(Writers { cpu, descriptors, .. }, memory): (Writers, Mapping)| {
+        descriptors[1..].iter().try_for_each(|other| other.write_to(&descriptors[0]))?;
+        Ok(Ring { cpu, descriptors, memory })
+    };
+    all.into_iter().zip(memories).map(join).collect()
+}
+
+impl Ring {
+    /// The records that are waiting, each with its header. They are copied to `buffer`.
+    pub fn take<'a>(&mut self, buffer: &'a mut Vec<u8>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.memory.take_ring(buffer);
+        let mut rest = &buffer[..];
+        std::iter::from_fn(move || {
+            let &[_, _, _, _, _, _, low, high] = rest.first_chunk()?;
+            rest.split_off(..usize::from(u16::from_le_bytes([low, high])).max(8))
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! Notices a thread that gets no time on its CPU, as beside a spinning real-time task.
+
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+/// How often a thread that is awaited is looked at. An ordinary task yields its CPU well within this.
+pub(crate) const STARVATION_CHECK: Duration = Duration::from_millis(20);
+
+/// The id of a thread, once it has started.
+#[derive(Default)]
+pub(crate) struct ThreadId(AtomicI32);
+
+impl ThreadId {
+    /// Called by the thread itself.
+    pub fn publish(&self) {
+        self.0.store(nix::unistd::gettid().as_raw(), Ordering::Release);
+    }
+
+    pub fn get(&self) -> Option<i32> {
+        Some(self.0.load(Ordering::Acquire)).filter(|&id| id != 0)
+    }
+
+    /// The id, if the thread has not run since the last call with `last_seen`.
+    pub fn if_starved(&self, last_seen: &mut Option<Duration>) -> Option<i32> {
+        // Linux's `MAKE_THREAD_CPUCLOCK(id, CPUCLOCK_SCHED)`.
+        let clock = ClockId::from_raw(!self.get()? << 3 | 6);
+        let time_run = clock_gettime(clock).ok()?.into();
+        self.get().filter(|_| last_seen.replace(time_run) == Some(time_run))
+    }
+}
