@@ -9,6 +9,7 @@ use anyhow::Result;
 use event_tables::{Catalog, Cause, CpuRow};
 use pmu_calibrate::Store;
 use pmu_core::Linux;
+use pmu_core::backend::Notice;
 use pmu_core::backend::msr::Driver;
 use pmu_core::cpu::{CpuSet, CpuidDump, Identity, Processor, select_cpus};
 use pmu_core::event::{Event, split_list};
@@ -108,7 +109,7 @@ impl<'a> Host<'a> {
             _ => None,
         };
         if let Some(processor) = description {
-            let processor = common.cpus.iter().cloned().fold(processor, Processor::with_cpus);
+            let processor = common.cpus.iter().cloned().fold(processor.elsewhere(), Processor::with_cpus);
             return Ok(Host { common, processor, simulated: None, machine: None });
         }
         let mut simulated = None;
@@ -124,6 +125,7 @@ impl<'a> Host<'a> {
             None => Arc::new(Linux::new()),
         };
         let processor = processor_of(Processor::identify(&*machine)?, common)?;
+        let processor = if simulated.is_some() { processor.elsewhere() } else { processor };
         Ok(Host { common, processor, simulated, machine: Some(machine) })
     }
 
@@ -238,6 +240,15 @@ impl<'a> Host<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Tells the user if `cpus`, which stand for the whole machine, lack some that are online.
+    pub fn note_outside_cpuset(&self, cpus: &CpuSet) {
+        let online =
+            self.running().filter(|_| self.common.cpus.is_none()).and_then(|machine| machine.online_cpus().ok());
+        if let Some(cpus) = online.map(|online| online.without(cpus)).filter(|outside| !outside.is_empty()) {
+            crate::output::note(Notice::OutsideCpuset { cpus });
+        }
     }
 
     /// Tells the user if no table is made for this CPU.

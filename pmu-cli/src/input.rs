@@ -30,8 +30,12 @@ pub fn refuse_as_output(common: &Common, path: &Path) -> Result<()> {
 /// The recording, cut down to the CPUs of `-C`.
 pub fn open_recording(common: &Common, path: &Path) -> Result<Reader<BufReader<File>>> {
     refuse_as_output(common, path)?;
-    let opened = File::open(path).map_err(RecordingError::from).and_then(|file| Reader::open(BufReader::new(file)));
-    let mut reader = opened.map_err(|error| bad_file(path, error))?;
+    read_recording(common, path, File::open(path).map_err(|error| bad_file(path, error.into()))?)
+}
+
+/// The same from a `file` that is open, and goes by `path`.
+pub fn read_recording(common: &Common, path: &Path, file: File) -> Result<Reader<BufReader<File>>> {
+    let mut reader = Reader::open(BufReader::new(file)).map_err(|error| bad_file(path, error))?;
     if let Some(cpus) = &common.cpus {
         reader.keep_only(cpus.clone());
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
@@ -31,6 +31,43 @@ impl CannotRun {
     }
 }
 
+/// How a command ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Ending(ExitStatus);
+
+impl Ending {
+    /// Its exit status, or 128 and its signal.
+    pub fn status(self) -> u8 {
+        self.0.code().or(self.0.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+    }
+}
+
+/// What the reader of counts must know of how these runs ended. One run's exit status is pmuctl's
+/// own, and needs no words.
+pub fn mishaps(endings: &[Ending]) -> Vec<String> {
+    let mut distinct: Vec<Ending> = endings.iter().copied().filter(|ending| !ending.0.success()).collect();
+    distinct.sort_by_key(|ending| ending.0.into_raw());
+    let describe = |alike: &[Ending]| {
+        let what = match alike[0].0.signal() {
+            Some(signal) => format!(
+                "died of {}",
+                Signal::try_from(signal).map_or(format!("signal {signal}"), |signal| signal.to_string())
+            ),
+            None if endings.len() > 1 => format!("ended with status {}", alike[0].status()),
+            None => return None,
+        };
+        let runs =
+            if endings.len() > 1 { format!(" in {} of {} runs", alike.len(), endings.len()) } else { String::new() };
+        Some(format!("the command {what}{runs}"))
+    };
+    distinct.chunk_by(|left, right| left.status() == right.status()).filter_map(describe).collect()
+}
+
+/// The first exit status that is not 0.
+pub fn status_of(endings: &[Ending]) -> u8 {
+    endings.iter().map(|ending| ending.status()).find(|&status| status != 0).unwrap_or(0)
+}
+
 /// A command that is running. It is waited for even when measuring fails.
 pub struct Launched(Child);
 
@@ -47,22 +84,14 @@ pub fn launch(words: &[OsString], pin: Option<&CpuSet>, variables: &[(&str, OsSt
 }
 
 impl Launched {
-    /// Passes on any signal that came, and notes that. Returns its exit status once it has ended.
-    pub fn follow(&mut self, signals: &Signals, was_interrupted: &mut bool) -> io::Result<Option<u8>> {
-        let (signal, status) = (signals.take(), self.status()?);
+    /// Passes on any signal that came, and notes that. Returns how it ended, once it has.
+    pub fn follow(&mut self, signals: &Signals, was_interrupted: &mut bool) -> io::Result<Option<Ending>> {
+        let (signal, ending) = (signals.take(), self.0.try_wait()?.map(Ending));
         *was_interrupted |= signal.is_some();
-        if let (None, Some(signal)) = (status, signal) {
+        if let (None, Some(signal)) = (ending, signal) {
             self.forward(signal);
         }
-        Ok(status)
-    }
-
-    /// Its exit status, or 128 and its signal, once it has ended.
-    fn status(&mut self) -> io::Result<Option<u8>> {
-        Ok(self
-            .0
-            .try_wait()?
-            .map(|status| status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+        Ok(ending)
     }
 
     /// Passes on a signal that pmuctl got, unless the terminal has sent it to both.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use pmu_core::Error;
 use pmu_core::backend::msr::{Driver, Request, Session};
-use pmu_core::backend::{Backend, Counters, count_cpus};
+use pmu_core::backend::{Backend, Counters, Notice, count_cpus};
 use pmu_core::cpu::CpuSet;
 use pmu_core::event::Event;
+use pmu_core::machine::Setting;
 use pmu_core::metric::Selection;
 use pmu_core::plan::Overflow;
 use pmu_core::sheet::Sheet;
@@ -20,6 +21,9 @@ use crate::pacer::Pacer;
 /// What `watch` shows by default, most wanted first.
 const OVERVIEW: [&str; 6] = ["cycles", "instructions", "l1d-misses", "llc-misses", "dtlb-misses", "branch-misses"];
 
+const KERNEL_LOG: &str = "each turn writes registers, for which the kernel logs three lines every 30 s; to stop that, \
+    write `on` to /sys/module/msr/parameters/allow_writes, or use --backend perf";
+
 pub struct Live {
     counters: Box<dyn Counters>,
     pacer: Pacer,
@@ -31,12 +35,13 @@ pub struct Live {
 pub fn start_on_cpus(
     host: &Host<'_>,
     events: &[Event],
-    cpus: &CpuSet,
+    (cpus, is_whole_machine): (&CpuSet, bool),
     overflow: Overflow,
     stop_watchdog: bool,
 ) -> Result<Box<dyn Counters>> {
     let mut request = Request::new(events, cpus);
     (request.overflow, request.stop_watchdog) = (overflow, stop_watchdog);
+    (request.access, request.is_whole_machine) = (host.common.access(), is_whole_machine);
     let backend = match host.common.backend {
         args::Backend::Auto => Backend::Auto,
         args::Backend::Msr => Backend::Msr,
@@ -63,6 +68,15 @@ pub fn sheet(host: &Host<'_>, selection: &Selection, names: &[String], notices: 
     sheet
 }
 
+/// Whether the counters take turns by MSR writes that the kernel logs.
+fn fills_kernel_log(host: &Host<'_>, notices: &[Notice]) -> bool {
+    let is_perf = host.common.backend == args::Backend::Perf
+        || notices.iter().any(|notice| matches!(notice, Notice::FellBack { .. }));
+    let logs =
+        || host.running().and_then(|machine| machine.setting(Setting::AllowWrites)).is_some_and(|is| is == "default");
+    !is_perf && notices.iter().any(|notice| matches!(notice, Notice::Rotating { .. })) && logs()
+}
+
 /// A session on what `program` set, if that is anything and can be reached.
 fn programmed(host: &Host<'_>, notices: &mut Vec<String>) -> Result<Option<Session>> {
     if host.common.backend == args::Backend::Perf {
@@ -70,7 +84,8 @@ fn programmed(host: &Host<'_>, notices: &mut Vec<String>) -> Result<Option<Sessi
     }
     let mut of_sweep = Vec::new();
     let driver = Driver::open(host.machine()?.clone(), &host.processor);
-    let session = driver.and_then(|driver| driver.attach(host.common.cpus.as_ref(), &mut of_sweep));
+    let session =
+        driver.and_then(|driver| driver.attach_by(host.common.access(), host.common.cpus.as_ref(), &mut of_sweep));
     notices.extend(of_sweep.iter().map(ToString::to_string));
     match session {
         Err(Error::NothingProgrammed(_) | Error::Denied(_)) => Ok(None),
@@ -86,13 +101,16 @@ impl Live {
         let mut notices = Vec::new();
         if counted.is_empty() {
             if let Some(session) = programmed(host, &mut notices)? {
+                let unused = "--stop-watchdog has no effect here: these counters were set by `program`";
+                notices.extend(counted.stop_watchdog.then(|| unused.to_owned()));
                 return Live::of_session(host, session, &selection, interval, notices);
             }
             let events = OVERVIEW.iter().filter_map(|name| Event::resolve(&host.processor, name).ok());
             events.into_iter().try_for_each(|event| selection.add_event(event))?;
             overflow = Overflow::Shrink;
         }
-        let counters = start_on_cpus(host, &selection.events, &host.cpus()?, overflow, counted.stop_watchdog)?;
+        let cpus = (&host.cpus()?, host.common.cpus.is_none());
+        let counters = start_on_cpus(host, &selection.events, cpus, overflow, counted.stop_watchdog)?;
         Ok(Live::new(host, counters, &selection, interval, notices))
     }
 
@@ -110,13 +128,16 @@ impl Live {
 
     fn new(
         host: &Host<'_>,
-        counters: Box<dyn Counters>,
+        mut counters: Box<dyn Counters>,
         selection: &Selection,
         interval: Duration,
         mut notices: Vec<String>,
     ) -> Live {
         let pacer = Pacer::new(interval);
         let sheet = sheet(host, selection, counters.events(), &mut notices);
+        let of_start = counters.take_notices();
+        notices.extend(of_start.iter().map(ToString::to_string));
+        notices.extend(fills_kernel_log(host, &of_start).then(|| KERNEL_LOG.to_owned()));
         Live { counters, pacer, sheet, notices }
     }
 
@@ -132,6 +153,10 @@ impl Live {
     /// Does what is due. Returns a snapshot at the end of an interval.
     pub fn advance(&mut self) -> Result<Option<Snapshot>> {
         Ok(self.pacer.advance(&mut *self.counters)?)
+    }
+
+    pub fn add_notice(&mut self, notice: String) {
+        self.notices.push(notice);
     }
 
     pub fn take_notices(&mut self) -> Vec<String> {

@@ -12,12 +12,11 @@ mod live;
 mod output;
 mod pacer;
 mod parse;
+mod placement;
 mod signals;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-
-use pmu_core::{Linux, machine::Machine, sys::confine};
 
 use args::{Command, Record, Stat};
 
@@ -25,21 +24,10 @@ use args::{Command, Record, Stat};
 const OWN_FAILURE: u8 = 125;
 const BAD_USAGE: u8 = 2;
 
-/// Moves to the lowest allowed CPU, where the system's own chores usually run. `program`'s counters
-/// count pmuctl too, and this keeps most of it off the CPUs that have the work.
-fn step_aside() {
-    if let Ok(allowed) = Linux::new().allowed_cpus()
-        && confine(0, allowed.first()).is_ok()
-    {
-        // It was the affinity a moment ago.
-        let _ = confine(0, allowed.iter());
-    }
-}
-
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
     if words.iter().take_while(|word| *word != "--").any(|word| word == "program" || word == "read") {
-        step_aside();
+        placement::step_aside();
     }
     if cfg!(target_feature = "crt-static") {
         pmu_core::sys::keep_user_look_ups_local();
@@ -63,6 +51,9 @@ fn main() -> ExitCode {
         }
     };
     let has_command = matches!(&cli.command, Command::Stat(Stat { command, .. }) | Command::Record(Record { command, .. }) if !command.is_empty());
+    if !has_command && !matches!(cli.command, Command::Calibrate) {
+        placement::spare_tickless_cpus();
+    }
     ExitCode::from(match commands::run(&cli) {
         Ok(status) => status,
         Err(error) if failure::is_closed_pipe(&error) => 0,

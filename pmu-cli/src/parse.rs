@@ -4,11 +4,21 @@ use std::ffi::OsString;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::args::{Cli, Command, Common};
+use crate::args::{CallGraph, Cli, Command, Common};
 
 /// Parses words whose command stands first.
 pub fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
-    parse_one_command(words).map_or_else(|| Cli::try_parse_from(words), Ok)
+    let cli = parse_one_command(words).map_or_else(|| Cli::try_parse_from(words), Ok)?;
+    with_mode_joined(&cli, words).map_or(Ok(cli), |words| parse(&words))
+}
+
+/// `--call-graph` may stand bare before the command, so a mode after it first passes for the command.
+fn with_mode_joined(cli: &Cli, words: &[OsString]) -> Option<Vec<OsString>> {
+    let Command::Record(record) = &cli.command else { return None };
+    let (options, command) = words.split_at(words.len() - record.command.len());
+    let mode = command.first()?.to_str().filter(|word| CallGraph::is_mode(word))?;
+    let (_, options) = options.split_last().filter(|(last, _)| *last == "--call-graph")?;
+    Some([options, &[format!("--call-graph={mode}").into()], &command[1..]].concat())
 }
 
 /// A shortcut that gives the common options to the named command alone. The full parser copies them
@@ -40,7 +50,7 @@ pub fn command_first(mut words: Vec<OsString>) -> Vec<OsString> {
             .flat_map(clap::Command::get_arguments)
     };
     let takes_value = |is_it: &dyn Fn(&clap::Arg) -> bool| {
-        options().any(|option| is_it(option) && option.get_action().takes_values())
+        options().any(|option| is_it(option) && option.get_action().takes_values() && !option.is_require_equals_set())
     };
     let mut at = 1;
     while let Some(word) = words.get(at).and_then(|word| word.to_str()).filter(|&word| word != "--") {
@@ -72,6 +82,22 @@ mod tests {
         let moved = |line: &str| command_first(line.split(' ').map(OsString::from).collect()).join(" ".as_ref());
         assert_eq!(moved("pmuctl -o read -I100 --total watch -n 1"), "pmuctl watch -o read -I100 --total -n 1");
         assert_eq!(moved("pmuctl -ae cycles stat -- ls -l watch"), "pmuctl stat -ae cycles -- ls -l watch");
+    }
+
+    #[test]
+    fn call_graph_takes_a_mode_or_stands_bare() {
+        let command = |line: &str| {
+            let words: Vec<OsString> = format!("pmuctl record {line}").split(' ').map(OsString::from).collect();
+            let Command::Record(record) = parse(&words).ok()?.command else { return None };
+            record.call_graph.and(record.command.join(" ".as_ref()).into_string().ok())
+        };
+        for line in
+            ["--call-graph fp ./a", "--call-graph ./a", "--call-graph fp -e cycles -- ./a", "--call-graph=fp ./a"]
+        {
+            assert_eq!(command(line).as_deref(), Some("./a"), "{line}");
+        }
+        assert_eq!(command("--call-graph -- fp").as_deref(), Some("fp"));
+        assert_eq!(command("--call-graph dwarf,8192 ./a"), None);
     }
 
     #[test]

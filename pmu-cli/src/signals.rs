@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -16,8 +16,10 @@ const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Si
 /// Keeps a time-out within a 32-bit `time_t`.
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 
+/// The last ending signal, or 0.
+static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
 pub struct Signals {
-    caught: Arc<AtomicUsize>,
     bell: UnixStream,
 }
 
@@ -26,24 +28,28 @@ impl Signals {
     pub fn catch() -> io::Result<Signals> {
         let (bell, clapper) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
-        let caught = Arc::new(AtomicUsize::new(0));
         let is_under_nohup = |signal| signal == Signal::SIGHUP && pmu_core::sys::is_ignored(signal);
         for signal in ENDING.into_iter().filter(|&signal| !is_under_nohup(signal)) {
-            signal_hook::flag::register_usize(signal as i32, caught.clone(), signal as usize)?;
+            signal_hook::flag::register_usize(signal as i32, CAUGHT.clone(), signal as usize)?;
             pipe::register(signal as i32, clapper.try_clone()?)?;
         }
         pipe::register(Signal::SIGCHLD as i32, clapper)?;
-        Ok(Signals { caught, bell })
+        Ok(Signals { bell })
+    }
+
+    /// Whether an ending signal has come, for a wait that has no `Signals` at hand.
+    pub fn any_caught() -> bool {
+        CAUGHT.load(Ordering::Relaxed) != 0
     }
 
     /// The last ending signal, if one came.
     pub fn caught(&self) -> Option<Signal> {
-        Signal::try_from(self.caught.load(Ordering::Relaxed) as i32).ok()
+        Signal::try_from(CAUGHT.load(Ordering::Relaxed) as i32).ok()
     }
 
     /// The same, and forgets it.
     pub fn take(&self) -> Option<Signal> {
-        Signal::try_from(self.caught.swap(0, Ordering::Relaxed) as i32).ok()
+        Signal::try_from(CAUGHT.swap(0, Ordering::Relaxed) as i32).ok()
     }
 
     /// Sleeps until `timeout` has passed or a signal comes.

@@ -12,7 +12,8 @@ use crate::Error;
 use crate::binary::Fingerprint;
 
 const MAGIC: &[u8; 15] = b"pmuctl profile\n";
-const VERSION: u32 = 1;
+/// Version 2 added the records after `End`.
+const VERSION: u32 = 2;
 const LARGEST_RECORD: u32 = 16 << 20;
 
 /// An event of a profile.
@@ -75,6 +76,15 @@ pub(crate) enum Record {
         name: String,
     },
     End,
+    /// The samples that follow were taken on this CPU.
+    Cpu(u32),
+    /// The event had a counter for only this share of the time.
+    Coverage {
+        event: u32,
+        share: f64,
+    },
+    /// Why samples are missing.
+    Gap(String),
 }
 
 /// Whether the file starts as a profile does.
@@ -123,7 +133,7 @@ impl<R: BufRead> Reader<R> {
             return Err(Error::NotAProfile);
         }
         match u32::from_le_bytes(version) {
-            VERSION => Ok(Reader { input, buffer: Vec::new(), position: 0 }),
+            1..=VERSION => Ok(Reader { input, buffer: Vec::new(), position: 0 }),
             0 => Err(Error::NotAProfile),
             version => Err(Error::Newer(version)),
         }

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use pmu_core::backend::perf::{Rate, Sampler, Sampling};
+use pmu_core::cpu::Cpu;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::binary::{Fingerprint, Fingerprints};
@@ -23,9 +24,13 @@ const SAMPLE: u32 = 9;
 const LOST_SAMPLES: u32 = 13;
 const MODE_MASK: u16 = 7;
 const KERNEL_MODE: u16 = 1;
+const GUEST_MODES: [u16; 2] = [4, 5];
 const COMM_IS_EXEC: u16 = 1 << 13;
 const KERNEL_CONTEXT: u64 = -128i64 as u64;
 const LOWEST_CONTEXT: u64 = -4095i64 as u64;
+
+/// Events are started and read moments apart, so their times never quite agree.
+const WHOLE_COVERAGE: f64 = 0.95;
 
 /// The fields of a kernel record, from the front.
 struct Fields<'a>(&'a [u8]);
@@ -68,7 +73,7 @@ impl Translator {
         let (kind, flags) = (fields.half()?, fields.half()? as u16);
         let time = u64::from_le_bytes(*record.last_chunk()?);
         Some(match kind {
-            SAMPLE => self.sample(event? as u32, flags & MODE_MASK == KERNEL_MODE, fields)?,
+            SAMPLE => self.sample(event? as u32, flags & MODE_MASK, fields)?,
             MMAP => {
                 let (pid, _, start, length, offset) =
                     (fields.half()?, fields.half()?, fields.word()?, fields.word()?, fields.word()?);
@@ -98,8 +103,10 @@ impl Translator {
         })
     }
 
-    fn sample(&mut self, event: u32, is_kernel: bool, mut fields: Fields<'_>) -> Option<Record> {
+    fn sample(&mut self, event: u32, mode: u16, mut fields: Fields<'_>) -> Option<Record> {
         let (address, pid, tid, time) = (fields.word()?, fields.half()?, fields.half()?, fields.word()?);
+        // A guest's address means nothing in the process that runs the guest, where 0 is unmapped.
+        let (address, is_kernel) = (if GUEST_MODES.contains(&mode) { 0 } else { address }, mode == KERNEL_MODE);
         let period = if let Rate::Period(period) = self.sampling.rate { period } else { fields.word()? };
         let (mut stack, mut in_kernel) = (vec![address], u32::from(is_kernel));
         let (mut context, mut is_first) = (0, true);
@@ -136,6 +143,9 @@ pub struct Recorder<W: Write> {
     sampler: Sampler,
     translator: Translator,
     writer: Writer<W>,
+    /// The CPU of the last sample that was written.
+    cpu: Option<Cpu>,
+    caveats: Vec<String>,
 }
 
 impl<W: Write> Recorder<W> {
@@ -151,16 +161,21 @@ impl<W: Write> Recorder<W> {
             sampler,
             translator: Translator { sampling, fingerprints, kernel_addresses, lost, dropped: 0, samples: 0 },
             writer,
+            cpu: None,
+            caveats: Vec::new(),
         })
     }
 
     /// Records the name and the code of a process that was running before the sampling began.
     pub fn adopt(&mut self, pid: u32) -> io::Result<()> {
         // It may have ended, or be a kernel thread.
-        let read = |file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        let name = String::from_utf8_lossy(&read("comm")).trim_end().to_owned();
+        let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+        let name = String::from_utf8_lossy(&name).trim_end().to_owned();
         self.writer.write(&Record::Name { pid, time: 0, name, is_exec: false })?;
-        for line in read("maps").split(|&byte| byte == b'\n') {
+        // Once the main thread has ended, only the others show the mappings.
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let mut maps = threads.filter_map(|thread| fs::read(thread.path().join("maps")).ok());
+        for line in maps.find(|maps| !maps.is_empty()).unwrap_or_default().split(|&byte| byte == b'\n') {
             let [range, modes, offset, _, _, path] = line.splitn(6, |&byte| byte == b' ').collect::<Vec<_>>()[..]
             else {
                 continue;
@@ -183,15 +198,35 @@ impl<W: Write> Recorder<W> {
 
     /// Moves what the kernel has gathered to the file.
     pub fn drain(&mut self) -> io::Result<()> {
-        self.sampler.drain(|event, record| {
-            self.translator.translate(event, record).map_or(Ok(()), |record| self.writer.write(&record))
+        self.sampler.drain_by_cpu(|cpu, event, record| {
+            let Some(record) = self.translator.translate(event, record) else { return Ok(()) };
+            if matches!(record, Record::Sample { .. }) && self.cpu.replace(cpu) != Some(cpu) {
+                self.writer.write(&Record::Cpu(cpu.0))?;
+            }
+            self.writer.write(&record)
         })?;
+        for gap in self.sampler.take_gaps() {
+            self.writer.write(&Record::Gap(gap.to_string()))?;
+            self.caveats.push(gap.to_string());
+        }
         self.writer.flush()
+    }
+
+    /// What has dropped out of the samples so far, a sentence each. The profile has them too.
+    pub fn caveats(&mut self) -> io::Result<&[String]> {
+        self.drain().and_then(|()| self.drain())?;
+        Ok(&self.caveats)
     }
 
     /// Ends the file. Returns the numbers of samples that were written and lost.
     pub fn finish(mut self) -> io::Result<(u64, u64)> {
-        self.drain()?;
+        self.caveats()?;
+        for event in 0..self.sampler.names.len() {
+            let share = self.sampler.coverage(event);
+            if share < WHOLE_COVERAGE {
+                self.writer.write(&Record::Coverage { event: event as u32, share })?;
+            }
+        }
         let mut lost_samples = self.translator.dropped;
         // A ring reports a loss only with its next record, and there may have been none.
         for event in (0..self.sampler.names.len()).map(Some).chain([None]) {

@@ -9,7 +9,7 @@ use crate::text::{printable, readable};
 #[derive(Clone, Debug)]
 pub struct Column {
     /// Its position among a row's cells.
-    position: usize,
+    pub position: usize,
     pub name: String,
     pub description: String,
     /// A metric's unit; `None` for an event.

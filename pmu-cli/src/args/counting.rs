@@ -44,7 +44,7 @@ impl Timing {
     }
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct Watch {
     /// Events [default: those that `program` set, or an overview]
     #[arg(value_name = "EVENT")]

@@ -2,15 +2,17 @@
 
 mod counting;
 mod profiling;
+mod unused;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use pmu_core::backend::msr::Access;
 use pmu_core::cpu::CpuSet;
 
 pub use counting::{Counted, Program, Serve, Stat, Watch};
-pub use profiling::{DEFAULT_PROFILE, Export, Ranking, Record, Report};
+pub use profiling::{CallGraph, DEFAULT_PROFILE, Export, Ranking, Record, Report};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -106,7 +108,7 @@ pub enum Shell {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Common {
-    /// The CPUs to count on, such as 0,2-3 [default: all that the process may run on]
+    /// The CPUs to count on, such as 0,2-3 [default: all of the cpuset]
     #[arg(short = 'C', long = "cpu", alias = "cpus", value_name = "LIST", global = true)]
     pub cpus: Option<CpuSet>,
     /// The output's format; json is JSON Lines
@@ -121,6 +123,9 @@ pub struct Common {
     /// How to count; auto is msr for CPUs and perf for processes
     #[arg(long, value_enum, default_value_t, ignore_case = true, global = true)]
     pub backend: Backend,
+    /// How the msr backend reaches a CPU; auto is device on nohz_full CPUs and rdpmc on the others
+    #[arg(long, value_enum, default_value_t, ignore_case = true, global = true, value_name = "HOW")]
+    pub read: Read,
     /// Run on the built-in simulator, such as xeon-e5440 or zen4,cpus=16
     #[arg(long, value_name = "MACHINE", global = true, conflicts_with_all = ["model", "cpuid"])]
     pub simulate: Option<String>,
@@ -139,6 +144,14 @@ pub struct Common {
 }
 
 impl Common {
+    pub fn access(&self) -> Access {
+        match self.read {
+            Read::Auto => Access::Auto,
+            Read::Rdpmc => Access::Rdpmc,
+            Read::Device => Access::Device,
+        }
+    }
+
     pub fn output_ends_in(&self, extension: &str) -> bool {
         self.output.as_ref().and_then(|path| path.extension()).is_some_and(|own| own.eq_ignore_ascii_case(extension))
     }
@@ -158,6 +171,14 @@ pub enum Backend {
     Auto,
     Msr,
     Perf,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Read {
+    #[default]
+    Auto,
+    Rdpmc,
+    Device,
 }
 
 #[derive(Debug, Args)]

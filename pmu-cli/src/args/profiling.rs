@@ -20,8 +20,11 @@ pub struct Record {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..), conflicts_with = "period")]
     pub frequency: Option<u64>,
     /// Record call stacks, by their frame pointers
-    #[arg(short = 'g', long, alias = "call-graph")]
+    #[arg(short = 'g', long)]
     pub stacks: bool,
+    /// The same in perf's spelling; the one mode is fp
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "fp", value_parser = call_graph)]
+    pub call_graph: Option<CallGraph>,
     /// Sample running processes, with their threads and new children
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..), conflicts_with = "all_cpus")]
     pub pids: Vec<i32>,
@@ -36,17 +39,34 @@ pub struct Record {
     pub command: Vec<OsString>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum CallGraph {
+    FramePointers,
+}
+
+impl CallGraph {
+    /// Whether `word` is one of perf's modes, and not a program's name.
+    pub fn is_mode(word: &str) -> bool {
+        ["fp", "dwarf", "lbr"].contains(&word.split(',').next().unwrap_or_default())
+    }
+}
+
+fn call_graph(mode: &str) -> Result<CallGraph, &'static str> {
+    let refusal = "stacks are taken by frame pointers alone; write fp, and compile with -fno-omit-frame-pointer";
+    if mode == "fp" { Ok(CallGraph::FramePointers) } else { Err(refusal) }
+}
+
 #[derive(Debug, Args)]
 pub struct Report {
     /// A profile from `record`, or a recording from `watch --record`
     #[arg(default_value = DEFAULT_PROFILE)]
     pub file: PathBuf,
-    /// Show only this event of a profile
-    #[arg(short, long)]
-    pub event: Option<String>,
-    /// Show only this ranking [default: function, line and binary]
-    #[arg(long, value_enum, group = "view")]
-    pub by: Option<Ranking>,
+    /// Show only this event of a profile; it may be repeated
+    #[arg(short, long = "event", value_name = "EVENT")]
+    pub events: Vec<String>,
+    /// Show only these rankings [default: function, line and binary]
+    #[arg(long, value_enum, value_delimiter = ',', group = "view")]
+    pub by: Vec<Ranking>,
     /// Show this many rows of each ranking [default: 15 in a table, else all]
     #[arg(long, value_name = "ROWS")]
     pub top: Option<usize>,
@@ -58,7 +78,7 @@ pub struct Report {
     pub export: Option<Export>,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Ranking {
     /// With all that was inlined into it
     Function,

@@ -44,13 +44,7 @@ fn block(
             ));
         }
     }
-    lines.extend(
-        group
-            .note
-            .clone()
-            .filter(|_| with_note)
-            .map(|note| ("  Note", note.split_whitespace().collect::<Vec<_>>().join(" "))),
-    );
+    lines.extend(group.note_for(&host.processor, metrics).filter(|_| with_note).map(|note| ("  Note", note)));
     text::labelled(&lines, width)
 }
 

@@ -21,10 +21,22 @@ mod verify;
 mod watch;
 
 use anyhow::Result;
+use pmu_core::backend::msr::{LockWait, on_lock_wait};
 
 use crate::args::{Cli, Command};
 use crate::host::Host;
 use crate::input::refuse_as_output;
+use crate::output::note;
+use crate::signals::Signals;
+
+/// Says who holds the lock on the journals. A signal ends the wait.
+fn goes_on_waiting(wait: LockWait) -> bool {
+    if wait.is_new {
+        let holder = wait.holder.map_or_else(|| "another process".to_owned(), |pid| format!("process {pid}"));
+        note(format_args!("waiting for {holder}, which holds the lock on the counters; continue it if it is stopped"));
+    }
+    !Signals::any_caught()
+}
 
 /// Runs the command. Returns the exit status.
 pub fn run(cli: &Cli) -> Result<u8> {
@@ -32,6 +44,12 @@ pub fn run(cli: &Cli) -> Result<u8> {
     pmu_core::sys::lower_capability();
     let common = &cli.common;
     common.cpuid.iter().chain(&common.tables).try_for_each(|path| refuse_as_output(common, path))?;
+    // The sampler has the same command line as the process that started it.
+    if !matches!(&cli.command, Command::Serve(args) if args.sampler) {
+        let has_screen = matches!(cli.command, Command::Watch(_) | Command::Program(_)) && watch::has_screen(common);
+        cli.cautions(has_screen).iter().for_each(note);
+    }
+    on_lock_wait(goes_on_waiting);
     let host = || Host::open(common);
     match &cli.command {
         Command::Info => info::run(&host()?)?,

@@ -5,6 +5,7 @@ use pmu_core::Error;
 use pmu_core::backend::Counters;
 use pmu_core::backend::msr::{Request, Session, dry_run_idle};
 use pmu_core::event::Kind;
+use pmu_core::pmu::Layout;
 
 use super::watch;
 use crate::args::{Counted, Format, Program};
@@ -30,7 +31,7 @@ pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
     }
     let cpus = host.cpus()?;
     let mut request = Request::new(&selection.events, &cpus);
-    request.stop_watchdog = counted.stop_watchdog;
+    (request.stop_watchdog, request.access) = (counted.stop_watchdog, host.common.access());
     if args.dry_run {
         return dry_run(host, &request);
     }
@@ -40,8 +41,14 @@ pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
     // From here on a signal must not end the process between two writes.
     let signals = Signals::catch()?;
     let mut session = driver.program(&request)?;
+    host.note_outside_cpuset(&cpus);
     session.take_notices().iter().for_each(note);
     if !args.watch {
+        if host.processor.pmus()[0].layout() == Layout::AmdGlobal {
+            note(
+                "on this CPU the kernel logs a warning if a counter wraps, as one of cycles does after 16 busy hours; `pmuctl read` every half hour, or `watch`, prevents that",
+            );
+        }
         let records = placements(host, &session, host.common.format)?;
         session.finish()?;
         return records.write_to(&mut sink);

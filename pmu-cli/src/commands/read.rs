@@ -13,7 +13,7 @@ use crate::output::{CountWriter, Counts, Sink, note};
 
 pub fn run(host: &Host<'_>) -> Result<()> {
     let mut notices = Vec::new();
-    let session = host.driver()?.attach(host.common.cpus.as_ref(), &mut notices);
+    let session = host.driver()?.attach_by(host.common.access(), host.common.cpus.as_ref(), &mut notices);
     notices.iter().for_each(note);
     let mut session = session?;
     let snapshot = session.totals()?;

@@ -9,18 +9,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use pmu_core::backend::perf::{Rate, Sampler, Sampling, Target};
 use pmu_core::event::{Event, Kind};
-use pmu_core::{Error, machine::Machine};
+use pmu_core::{Absence, Error, machine::Machine};
 use pmu_profile::Recorder;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::args::{Backend, Counted, DEFAULT_PROFILE, Record};
 use crate::failure::usage;
 use crate::host::Host;
-use crate::launch::{has_ended, launch};
+use crate::launch::{has_ended, launch, mishaps, status_of};
 use crate::output::{note, text::grouped};
 use crate::signals::Signals;
 
-/// A ring of 1 MiB holds this long even at the kernel's top rate with call stacks.
+/// A ring of the full 1 MiB holds this long even at the kernel's top rate with call stacks.
 const DRAIN_PERIOD: Duration = Duration::from_millis(20);
 const DEFAULT_FREQUENCY: u64 = 4_000;
 
@@ -53,6 +53,10 @@ fn open(host: &Host<'_>, machine: &dyn Machine, args: &Record, target: &Target, 
     let by_name = |name| Event::resolve(&host.processor, name).and_then(|event| sample(&[event]));
     if args.events.is_empty() {
         return Ok(match by_name("cycles") {
+            Err(Error::NoPmu(Absence::NoInterrupt)) => {
+                note("this machine's counters cannot interrupt, so cpu-clock is sampled");
+                by_name("cpu-clock")?
+            }
             Err(Error::NoPmu(_) | Error::Event { .. }) => {
                 note("this machine cannot count cycles, so cpu-clock is sampled");
                 by_name("cpu-clock")?
@@ -106,7 +110,11 @@ pub fn run(host: &Host<'_>, args: &Record) -> Result<u8> {
             "sampling takes the kernel's interrupts, so only the perf backend has it; drop --simulate and --backend msr. With no PMU, `-e page-faults` and the default still work",
         ));
     }
-    let (target, sampling) = (target(host, args)?, Sampling { rate: rate(args)?, stacks: args.stacks });
+    let stacks = args.stacks || args.call_graph.is_some();
+    let (target, sampling) = (target(host, args)?, Sampling { rate: rate(args)?, stacks });
+    if let Target::Cpus(cpus) = &target {
+        host.note_outside_cpuset(cpus);
+    }
     let pin = host.pin(args.pin.as_ref())?;
     let signals = Signals::catch()?;
     let sampler = open(host, machine, args, &target, sampling)?;
@@ -116,6 +124,9 @@ pub fn run(host: &Host<'_>, args: &Record) -> Result<u8> {
     }
 
     let path = host.common.output.as_deref().unwrap_or(Path::new(DEFAULT_PROFILE));
+    if path.as_os_str() == "-" {
+        note("the profile goes to a file named -; for standard output, write -o /dev/stdout");
+    }
     let unwritten = || format!("cannot write {}; what it has so far still opens", path.display());
     let (description, adopted) = match &target {
         Target::Cpus(cpus) => (cpus.phrase(), running_processes()),
@@ -130,20 +141,21 @@ pub fn run(host: &Host<'_>, args: &Record) -> Result<u8> {
     adopted.into_iter().try_for_each(|pid| recorder.adopt(pid)).with_context(unwritten)?;
     let mut command = (!args.command.is_empty()).then(|| launch(&args.command, pin.as_ref(), &[])).transpose()?;
     draft.map(|draft| publish(draft, path)).transpose().map_err(unwritable)?;
-    let status = loop {
+    let endings = loop {
         signals.sleep(DRAIN_PERIOD)?;
         recorder.drain().with_context(unwritten)?;
         let have_ended = || !args.pids.is_empty() && args.pids.iter().all(|&pid| has_ended(pid));
-        let status = match &mut command {
-            Some(command) => command.follow(&signals, &mut false)?,
-            None => (signals.caught().is_some() || have_ended()).then_some(0),
+        let endings = match &mut command {
+            Some(command) => command.follow(&signals, &mut false)?.map(|ending| vec![ending]),
+            None => (signals.caught().is_some() || have_ended()).then(Vec::new),
         };
-        if let Some(status) = status {
-            break status;
+        if let Some(endings) = endings {
+            break endings;
         }
     };
+    recorder.caveats().with_context(unwritten)?.iter().chain(&mishaps(&endings)).for_each(note);
     let (samples, lost) = recorder.finish().with_context(unwritten)?;
     let lost = if lost == 0 { String::new() } else { format!(", and lost {}", grouped(lost)) };
     note(format_args!("wrote {} samples to {}{lost}", grouped(samples), path.display()));
-    Ok(status)
+    Ok(status_of(&endings))
 }

@@ -9,7 +9,7 @@ use pmu_core::snapshot::{Snapshot, State};
 
 use super::records::Records;
 use super::stencil::{Line, Stencils};
-use super::text::{aligned, grouped};
+use super::text::{aligned, grouped, printable};
 use crate::args::{Common, Format};
 
 /// The last three are for regions.
@@ -191,8 +191,9 @@ fn table(sheet: &Sheet, rows: &[Row], spreads: &Spreads, times: Option<&[Duratio
         };
         return aligned(&(0..names.len()).filter_map(line).collect::<Vec<_>>(), |column| column == 0, None);
     }
-    let columns: Vec<usize> =
-        (0..names.len()).filter(|&column| sheet.events.get(column).is_none_or(|event| event.shown)).collect();
+    let folded = sheet.folded(rows);
+    let is_shown = |column: &usize| sheet.events.get(*column).is_none_or(|event| event.shown);
+    let columns: Vec<usize> = (0..names.len()).filter(is_shown).filter(|at| !folded.columns.contains(at)).collect();
     let mut lines: Vec<Vec<Cow<'_, str>>> =
         vec![std::iter::once("CPU").chain(columns.iter().map(|&column| names[column])).map(Cow::from).collect()];
     for (at, row) in rows.iter().enumerate() {
@@ -207,7 +208,8 @@ fn table(sheet: &Sheet, rows: &[Row], spreads: &Spreads, times: Option<&[Duratio
             std::iter::once("seconds".into()).chain(times.iter().map(|time| format!("{:.3}", time.as_secs_f64())));
         lines.iter_mut().zip(cells).for_each(|(line, cell)| line.insert(1, cell.into()));
     }
-    aligned(&lines, |_| true, None)
+    let footer = if folded.line.is_empty() { String::new() } else { format!("{}\n", printable(&folded.line)) };
+    aligned(&lines, |_| true, None) + &footer
 }
 
 #[cfg(test)]

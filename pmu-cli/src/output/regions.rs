@@ -19,6 +19,8 @@ pub struct RegionRow {
     pub thread: Option<u64>,
     pub path: Vec<String>,
     pub calls: u64,
+    /// False if some calls may be missing.
+    pub is_whole: bool,
     pub events: Vec<Option<Distribution>>,
 }
 
@@ -97,11 +99,12 @@ impl RegionReport {
                     Value::text(statistic),
                 ])
             };
-            let calls = Some(Number::Count(row.calls));
+            let (calls, state) =
+                (Some(Number::Count(row.calls)), if row.is_whole { State::Ok } else { State::AtLeast });
             push(
                 "calls",
                 "total",
-                Cell { value: calls, state: State::Ok, source: Source::Perf, method: Method::Rdpmc, coverage: 1.0 },
+                Cell { value: calls, state, source: Source::Perf, method: Method::Rdpmc, coverage: 1.0 },
             )?;
             for (position, (name, cell)) in self.sheet.names().zip(self.cells(row)).enumerate() {
                 let Some(cell) = cell else { continue };
@@ -121,7 +124,8 @@ impl RegionReport {
     fn block(&self, row: &RegionRow) -> String {
         let thread = row.thread.map_or_else(String::new, |thread| format!(" in thread {thread}"));
         let time = self.time(row).map_or_else(String::new, |time| format!(", {time:.3?}"));
-        let calls = format!("{} call{}", grouped(row.calls), if row.calls == 1 { "" } else { "s" });
+        let bound = if row.is_whole { "" } else { "at least " };
+        let calls = format!("{bound}{} call{}", grouped(row.calls), if row.calls == 1 { "" } else { "s" });
         let mut lines: Vec<Vec<Cow<'_, str>>> =
             vec![["", "", "total", "min", "~median", "~p99", "max"].map(Cow::from).to_vec()];
         for (position, (name, cell)) in self.sheet.names().zip(self.cells(row)).enumerate() {

@@ -1,8 +1,11 @@
 //! Reads a profile in two passes: first what the processes did, then the samples.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, Seek};
 
-use super::spaces::{Change, Spaces};
+use pmu_core::cpu::{Cpu, CpuSet};
+
+use super::spaces::{Change, Histories};
 use super::symbols::{Code, Symbols};
 use super::{Call, EventSummary, Numbering, Profile, Progress, Sample};
 use crate::Error;
@@ -33,8 +36,18 @@ fn pass(
 impl Profile {
     /// Reads a profile, and names its addresses from the binaries as they are now. One that was
     /// cut short gives what it has, with a notice.
-    pub fn load(mut input: impl BufRead + Seek, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Profile, Error> {
-        let (mut spaces, mut symbols) = (Spaces::default(), Symbols::default());
+    pub fn load(input: impl BufRead + Seek, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Profile, Error> {
+        Profile::load_on(input, None, progress)
+    }
+
+    /// The same, with only the samples that were taken on `cpus`.
+    pub fn load_on(
+        mut input: impl BufRead + Seek,
+        cpus: Option<&CpuSet>,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Profile, Error> {
+        let (mut notices, mut shares) = (Vec::new(), BTreeMap::new());
+        let (mut spaces, mut symbols) = (Histories::default(), Symbols::default());
         let (mut command, mut events, mut is_whole, mut lost_changes) = (String::new(), Vec::new(), false, 0u64);
         pass(&mut input, "reading processes", progress, |record| match record {
             Record::Start { events: sampled, command: recorded, boot_id } => {
@@ -70,15 +83,26 @@ impl Profile {
             }
             Record::KernelSymbol { start, end, name } => symbols.of_kernel.push((start, end, name)),
             Record::End => is_whole = true,
-            Record::Sample { .. } => {}
+            Record::Coverage { event, share } => _ = shares.insert(event, share),
+            Record::Gap(gap) => notices.push(gap),
+            Record::Sample { .. } | Record::Cpu(_) => {}
         })?;
-        spaces.sort();
+        let spaces = spaces.index();
 
         let [kernel, unmapped] = [Code::Kernel, Code::Unmapped].map(|code| symbols.code.number(code));
         let [idle, unnamed] = ["[idle]", "[unknown]"].map(|name| symbols.texts.number(name.to_owned()));
         let (mut addresses, mut calls, mut samples) = (Numbering::default(), Numbering::default(), Vec::new());
+        let (mut cpu, mut lacks_cpus) = (None, false);
         pass(&mut input, "reading samples", progress, |record| {
+            if let Record::Cpu(number) = record {
+                cpu = Some(Cpu(number));
+            }
             let Record::Sample { event, pid, tid, time, period, in_kernel, stack } = record else { return };
+            lacks_cpus |= cpu.is_none();
+            if cpus.zip(cpu).is_some_and(|(cpus, cpu)| !cpus.contains(cpu)) {
+                return;
+            }
+            let period = shares.get(&event).map_or(period, |share| (period as f64 / share) as u64);
             let stack = stack.iter().enumerate().rev().fold(None, |caller, (depth, &address)| {
                 // A caller's address is that of the return, which may be on the next line. Where
                 // the kernel interrupted user code, it is the instruction itself.
@@ -97,7 +121,16 @@ impl Profile {
             }
         })?;
 
-        let mut notices = Vec::new();
+        for (summary, share) in shares.iter().filter_map(|(&event, share)| Some((events.get(event as usize)?, share))) {
+            let (name, percent) = (&summary.event.name, 100.0 * share);
+            notices.push(format!("{name} had a counter {percent:.0}% of the time, so its estimates are scaled"));
+        }
+        match cpus {
+            Some(_) if lacks_cpus => notices.push("this profile has no CPU numbers, so all CPUs are shown".to_owned()),
+            Some(cpus) if samples.is_empty() => notices.push(format!("no sample was taken on {}", cpus.phrase())),
+            Some(cpus) => command += &format!(", on {}", cpus.phrase()),
+            None => {}
+        }
         notices.extend((!is_whole).then(|| "the profile was cut short, so its last samples are missing".to_owned()));
         notices.extend((lost_changes > 0).then(|| format!("{lost_changes} records of processes and their code were lost, so some samples may be unknown or misplaced")));
         let addresses = symbols.name_all(&addresses.values, &mut notices, progress);

@@ -43,6 +43,8 @@ impl Entry {
 pub struct Board {
     pub sheet: Sheet,
     pub columns: Vec<Column>,
+    /// The line that stands for the columns with nothing to show, or else empty.
+    pub folded: String,
     pub last: Snapshot,
     pub total: Snapshot,
     pub cpus: Vec<Cpu>,
@@ -76,12 +78,14 @@ impl Board {
             ];
             seats.extend(subjects.map(|subject| (subject, seat)));
         }
-        let columns = Column::all(sheet);
+        let (mut columns, folded) = (Column::all(sheet), sheet.folded(&sheet.rows(snapshot, Grouping::Cpu)));
+        columns.retain(|column| !folded.columns.contains(&column.position));
         Board {
             sheet: sheet.clone(),
             depth: (MOST_HISTORY / (seats.len() * columns.len()).max(1)).clamp(2, DEEPEST_HISTORY),
             folds: folds.into_iter().filter_map(|(fold, differs)| differs.then_some(fold)).collect(),
             columns,
+            folded: crate::text::printable(&folded.line),
             cpus,
             seats,
             ..Board::default()

@@ -2,31 +2,52 @@
 
 mod profile;
 
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
 use anyhow::Result;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::args::{Common, Format, Report};
 use crate::failure::usage;
-use crate::input::{bad_file, open_recording, refuse_as_output};
+use crate::input::{bad_file, read_recording, refuse_as_output};
 use crate::output::{Sink, note};
+
+/// A temporary file with all that comes through `path`, if that is a pipe.
+fn copy_of_stream(path: &Path) -> io::Result<Option<TempPath>> {
+    if !fs::metadata(path)?.file_type().is_fifo() {
+        return Ok(None);
+    }
+    let mut copy = NamedTempFile::new()?;
+    io::copy(&mut File::open(path)?, &mut copy)?;
+    Ok(Some(copy.into_temp_path()))
+}
 
 pub fn run(common: &Common, args: &Report) -> Result<()> {
     let path = &args.file;
-    if pmu_profile::is_profile(path) {
-        refuse_as_output(common, path)?;
+    let unreadable = |error| {
+        usage(format!("{}: {error}; `pmuctl record` and `pmuctl watch --record` make the files", path.display()))
+    };
+    refuse_as_output(common, path)?;
+    // Both kinds of file are told by their start, and a profile is read twice.
+    let copy = copy_of_stream(path).map_err(unreadable)?;
+    let readable = copy.as_deref().unwrap_or(path);
+    let file = File::open(readable).map_err(unreadable)?;
+    if pmu_profile::is_profile(readable) {
         if common.output_ends_in("html") {
             return Err(usage(
                 "only a recording of `watch` becomes a page; for a profile's flame graph, use `-o FILE.svg`",
             ));
         }
-        return profile::run(common, args);
+        return profile::run(common, args, file);
     }
-    if let Err(error) = nix::unistd::access(path, nix::unistd::AccessFlags::R_OK).map_err(std::io::Error::from) {
-        return Err(usage(format!(
-            "{}: {error}; `pmuctl record` and `pmuctl watch --record` make the files",
-            path.display()
-        )));
-    }
-    if args.event.is_some() || args.by.is_some() || args.top.is_some() || args.source.is_some() || args.export.is_some()
+    if !args.events.is_empty()
+        || !args.by.is_empty()
+        || args.top.is_some()
+        || args.source.is_some()
+        || args.export.is_some()
     {
         return Err(usage(format!(
             "{} is no profile, and those options are for one from `pmuctl record`",
@@ -39,7 +60,8 @@ pub fn run(common: &Common, args: &Report) -> Result<()> {
     if common.format != Format::Table {
         return Err(usage("a report is HTML; for CSV or JSON, use `pmuctl watch --replay FILE --format ...`"));
     }
-    let report = pmu_view::report::report(open_recording(common, path)?).map_err(|error| bad_file(path, error))?;
+    let report =
+        pmu_view::report::report(read_recording(common, path, file)?).map_err(|error| bad_file(path, error))?;
     let mut sink = Sink::open(common)?;
     if sink.width.is_some() {
         return Err(usage("a report is an HTML page; name a file for it, as in `-o out.html`"));

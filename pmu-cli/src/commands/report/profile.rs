@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use pmu_core::cpu::CpuSet;
 use pmu_profile::{By, Profile, Progress, export};
 
 use crate::args::{Common, Export, Ranking, Report};
@@ -17,7 +18,7 @@ use crate::output::{Sink, note, profile, show_progress};
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const DEFAULT_ROWS: usize = 15;
 
-fn load(path: &Path) -> Result<Profile> {
+fn load(path: &Path, file: File, cpus: Option<&CpuSet>) -> Result<Profile> {
     let is_terminal = io::stderr().is_terminal();
     let (mut shown, mut has_line) = (Instant::now(), false);
     let mut progress = |Progress { step, done }: Progress<'_>| {
@@ -31,20 +32,22 @@ fn load(path: &Path) -> Result<Profile> {
             (shown, has_line) = (Instant::now(), is_terminal);
         }
     };
-    let loaded = Profile::load(BufReader::with_capacity(1 << 16, File::open(path)?), &mut progress);
+    let loaded = Profile::load_on(BufReader::with_capacity(1 << 16, file), cpus, &mut progress);
     if has_line {
         show_progress("");
     }
     loaded.map_err(|error| usage(format!("{}: {error}", path.display())))
 }
 
-/// The position of the event that `-e` names, or of all.
-fn chosen_events(profile: &Profile, wanted: Option<&str>) -> Result<Vec<usize>> {
+/// The positions of the events that `-e` names, or of all.
+fn chosen_events(profile: &Profile, wanted: &[String]) -> Result<Vec<usize>> {
     let names: Vec<&str> = profile.events.iter().map(|summary| summary.event.name.as_str()).collect();
-    let Some(wanted) = wanted else { return Ok((0..names.len()).collect()) };
     let position = |name: String| names.iter().position(|known| known.eq_ignore_ascii_case(&name));
-    let found = position(wanted.to_owned()).or_else(|| position(format!("{wanted}:u")));
-    Ok(vec![found.ok_or_else(|| usage(format!("the profile has no event {wanted:?}; it has {}", names.join(", "))))?])
+    let find = |wanted: &String| {
+        let found = position(wanted.clone()).or_else(|| position(format!("{wanted}:u")));
+        found.ok_or_else(|| usage(format!("the profile has no event {wanted:?}; it has {}", names.join(", "))))
+    };
+    if wanted.is_empty() { Ok((0..names.len()).collect()) } else { wanted.iter().map(find).collect() }
 }
 
 fn exported(profile: &Profile, events: &[usize], kind: Export) -> Result<Vec<u8>> {
@@ -63,10 +66,10 @@ fn exported(profile: &Profile, events: &[usize], kind: Export) -> Result<Vec<u8>
     Ok(bytes)
 }
 
-pub fn run(common: &Common, args: &Report) -> Result<()> {
-    let profile = load(&args.file)?;
+pub fn run(common: &Common, args: &Report, file: File) -> Result<()> {
+    let profile = load(&args.file, file, common.cpus.as_ref())?;
     profile.notices.iter().for_each(note);
-    let events = chosen_events(&profile, args.event.as_deref())?;
+    let events = chosen_events(&profile, &args.events)?;
     let export = args.export.or(common.output_ends_in("svg").then_some(Export::Flame));
     if export.is_some() || common.format != crate::args::Format::Table {
         events.iter().flat_map(|&event| profile::caveats(&profile.events[event])).for_each(note);
@@ -82,7 +85,8 @@ pub fn run(common: &Common, args: &Report) -> Result<()> {
         }
         profile::source(&profile, &files, common.format)?
     } else {
-        let kinds = args.by.map_or(vec![Ranking::Function, Ranking::Line, Ranking::Binary], |kind| vec![kind]);
+        let kinds =
+            if args.by.is_empty() { &[Ranking::Function, Ranking::Line, Ranking::Binary][..] } else { &args.by };
         let by = |kind| match kind {
             Ranking::Function => By::Function,
             Ranking::Inlined => By::Inlined,
@@ -91,7 +95,7 @@ pub fn run(common: &Common, args: &Report) -> Result<()> {
         };
         let most =
             args.top.unwrap_or(if common.format == crate::args::Format::Table { DEFAULT_ROWS } else { usize::MAX });
-        profile::rankings(&profile, &events, &kinds.into_iter().map(by).collect::<Vec<_>>(), most, common.format)?
+        profile::rankings(&profile, &events, &kinds.iter().copied().map(by).collect::<Vec<_>>(), most, common.format)?
     };
     Sink::open(common)?.write(&bytes)
 }

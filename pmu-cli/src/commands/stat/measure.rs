@@ -14,7 +14,7 @@ use pmu_core::snapshot::Snapshot;
 
 use crate::args::Stat;
 use crate::host::Host;
-use crate::launch::{has_ended, launch};
+use crate::launch::{Ending, has_ended, launch};
 use crate::live::start_on_cpus;
 use crate::output::note;
 use crate::pacer::Pacer;
@@ -33,8 +33,7 @@ pub struct Measurer<'a> {
     told: Vec<Notice>,
     /// The events' names, as the backend counts them.
     pub names: Vec<String>,
-    /// The first exit status that was not 0.
-    pub status: u8,
+    pub endings: Vec<Ending>,
     pub was_interrupted: bool,
 }
 
@@ -57,7 +56,7 @@ impl<'a> Measurer<'a> {
             signals,
             told: Vec::new(),
             names,
-            status: 0,
+            endings: Vec::new(),
             was_interrupted: false,
         }
     }
@@ -69,7 +68,9 @@ impl<'a> Measurer<'a> {
         let bundles: Vec<Vec<usize>> = self.selection.bundles().into_iter().map(within_set).collect();
         match self.target {
             Target::Cpus(cpus) => {
-                start_on_cpus(self.host, &events, cpus, Overflow::Rotate(bundles), self.args.counted.stop_watchdog)
+                let is_whole = self.host.common.cpus.is_none() && (self.args.all_cpus || self.args.command.is_empty());
+                // `stat` stops the watchdog itself, for all its runs.
+                start_on_cpus(self.host, &events, (cpus, is_whole), Overflow::Rotate(bundles), false)
             }
             target => Ok(Box::new(PerfCounters::open(
                 &**self.host.machine()?,
@@ -150,10 +151,8 @@ impl<'a> Measurer<'a> {
 
     /// Passes signals on to the command. Returns whether it has ended.
     fn follow(&mut self, command: &mut crate::launch::Launched) -> Result<bool> {
-        let status = command.follow(self.signals, &mut self.was_interrupted)?;
-        if self.status == 0 {
-            self.status = status.unwrap_or(0);
-        }
-        Ok(status.is_some())
+        let ending = command.follow(self.signals, &mut self.was_interrupted)?;
+        self.endings.extend(ending);
+        Ok(ending.is_some())
     }
 }

@@ -9,6 +9,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use anyhow::Result;
+use pmu_core::backend::msr::WatchdogPause;
 use pmu_core::backend::perf::{Target, sets};
 use pmu_core::cpu::CpuSet;
 use pmu_core::metric::{Group, GroupError, Selection};
@@ -18,6 +19,7 @@ use pmu_core::snapshot::Snapshot;
 use crate::args::{Backend, Format, Stat};
 use crate::failure::{ignore_closed_pipe, usage};
 use crate::host::Host;
+use crate::launch::{mishaps, status_of};
 use crate::live;
 use crate::output::{CountWriter, Counts, Sink, note, text};
 use crate::signals::Signals;
@@ -27,7 +29,8 @@ const DEFAULT_GROUP: &str = include_str!("default.toml");
 
 /// The CPU for a command whose counts cannot follow it.
 fn default_pin(host: &Host<'_>) -> Result<CpuSet> {
-    let cpus = host.cpus()?;
+    // The inherited affinity leaves out isolated CPUs.
+    let cpus = host.cpus()?.intersection(&host.machine()?.allowed_cpus()?);
     let core_type = |cpu| host.processor.core_type_of(cpu).unwrap_or(usize::MAX);
     // The highest, because the lowest takes the most interrupts, but not an E-core. A simulated
     // machine's highest may be idle.
@@ -93,15 +96,24 @@ fn grouping(args: &Stat, target: &Target) -> Result<Grouping> {
 /// Returns the command's exit status, or 0 without one.
 pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
     host.note_missing_table();
-    if args.regions {
-        return regions::run(host, args);
-    }
+    // Before the watchdog stops, so that a signal cannot leave it stopped.
+    let signals = Signals::catch()?;
+    // Before any planning, which counts on its counter.
+    let pause = match args.counted.stop_watchdog {
+        true => WatchdogPause::begin(host.machine()?, &host.processor)?,
+        false => None,
+    };
+    let status = if args.regions { regions::run(host, args, &signals) } else { count(host, args, &signals) };
+    let resumed = pause.map_or(Ok(()), WatchdogPause::end);
+    status.and_then(|status| Ok(resumed.map(|()| status)?))
+}
+
+fn count(host: &Host<'_>, args: &Stat, signals: &Signals) -> Result<u8> {
     let selection = selection(host, args)?;
     let (target, pin) = target(host, args)?;
     let grouping = grouping(args, &target)?;
     let mut sink =
         if args.command.is_empty() { Sink::open(host.common)? } else { Sink::open_or(host.common, std::io::stderr())? };
-    let signals = Signals::catch()?;
     let everything = || vec![(0..selection.events.len()).collect()];
     let sets: Vec<Vec<usize>> = if args.exact {
         sets(&**host.machine()?, &host.processor, &selection.events, &selection.bundles())
@@ -129,16 +141,17 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
             }
             sheet
         });
-        match sink.write_unless_stopped(&writer.format(&Counts { sheet, snapshot, grouping, runs })?, &signals) {
+        match sink.write_unless_stopped(&writer.format(&Counts { sheet, snapshot, grouping, runs })?, signals) {
             Err(error) if !args.command.is_empty() => ignore_closed_pipe(error),
             written => written,
         }
     };
 
-    let mut measurer = Measurer::new(host, args, &selection, &target, pin.as_ref(), &signals);
+    let mut measurer = Measurer::new(host, args, &selection, &target, pin.as_ref(), signals);
     if args.timing.interval.is_some() || args.timing.count.is_some() {
         measurer.measure(&sets[0], &mut |names, snapshot| print(names, &snapshot, &[]))?;
-        return Ok(measurer.status);
+        mishaps(&measurer.endings).iter().for_each(note);
+        return Ok(status_of(&measurer.endings));
     }
     if args.command.is_empty() && std::io::stderr().is_terminal() {
         note(if args.pids.is_empty() { "counting until Ctrl-C" } else { "counting until the end or Ctrl-C" });
@@ -160,11 +173,17 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
         }
     }
     print(&measurer.names, &runs::mean(&runs), &runs)?;
-    for name in args.counted.groups.iter().filter(|_| host.common.format == Format::Table) {
-        if let Some(group_note) = host.group(name)?.note {
-            let lines = [("Note", group_note.split_whitespace().collect::<Vec<_>>().join(" "))];
-            sink.write(format!("\n{}", text::labelled(&lines, sink.width)).as_bytes()).or_else(ignore_closed_pipe)?;
-        }
+    let (mishaps, is_table) = (mishaps(&measurer.endings), host.common.format == Format::Table);
+    // A table on stderr has them already.
+    if !is_table || host.common.output.is_some() {
+        mishaps.iter().for_each(note);
     }
-    Ok(measurer.status)
+    let mut notes: Vec<(&str, String)> = mishaps.into_iter().map(|mishap| ("Warning", mishap)).collect();
+    for name in &args.counted.groups {
+        notes.extend(host.group(name)?.note_for(&host.processor, &selection.metrics).map(|note| ("Note", note)));
+    }
+    for line in notes.into_iter().filter(|_| is_table) {
+        sink.write(format!("\n{}", text::labelled(&[line], sink.width)).as_bytes()).or_else(ignore_closed_pipe)?;
+    }
+    Ok(status_of(&measurer.endings))
 }

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use pmu_core::backend::perf::sets;
+use anyhow::{Context, Result, bail};
+use pmu_core::backend::perf::{sets, unplaceable};
 use pmu_core::event::{Event, Kind, split_list};
 use pmu_core::meter::MOST_EVENTS;
 use pmu_core::metric::{Group, Selection};
 use pmu_core::region::{Collector, Distribution, ThreadRegions};
-use pmu_core::snapshot::Method;
+use pmu_core::snapshot::{Method, State};
 use pmu_core::{Error, ThreadCounters, Tsc};
 
 use crate::args::{Backend, Stat};
 use crate::failure::{ignore_closed_pipe, usage};
 use crate::host::Host;
-use crate::launch::launch;
+use crate::launch::{launch, mishaps, status_of};
 use crate::live;
 use crate::output::regions::{RegionReport, RegionRow};
 use crate::output::{Sink, note};
@@ -31,6 +31,8 @@ description = "What regions show unless told otherwise"
 metric = [{ name = "ipc", formula = "instructions / cycles" }]
 "#;
 const TSC: &str = "tsc";
+/// How often the files of ended threads are read and removed.
+const COLLECTION_PERIOD: Duration = Duration::from_millis(20);
 
 /// The events, with the time-stamp counter, which every region has, among them.
 fn selection(host: &Host<'_>, args: &Stat) -> Result<Selection> {
@@ -57,6 +59,9 @@ struct Gathered<'a> {
     rows: BTreeMap<(Option<u64>, Vec<String>), RegionRow>,
     problems: Vec<String>,
     per_thread: bool,
+    /// How many threads lack some of their regions, and how many of those have each row.
+    partial_threads: usize,
+    in_partial_threads: BTreeMap<(Option<u64>, Vec<String>), usize>,
 }
 
 impl Gathered<'_> {
@@ -73,8 +78,15 @@ impl Gathered<'_> {
         }
         for region in &thread.regions {
             let key = (self.per_thread.then_some(thread.thread), region.path.clone());
+            *self.in_partial_threads.entry(key.clone()).or_default() += usize::from(!thread.is_whole);
             let (thread, path) = key.clone();
-            let blank = || RegionRow { thread, path, calls: 0, events: vec![None; self.selection.events.len()] };
+            let blank = || RegionRow {
+                thread,
+                path,
+                calls: 0,
+                is_whole: true,
+                events: vec![None; self.selection.events.len()],
+            };
             let row = self.rows.entry(key).or_insert_with(blank);
             row.calls += if counts_calls { region.calls } else { 0 };
             for (column, position) in columns() {
@@ -85,16 +97,27 @@ impl Gathered<'_> {
                 }
             }
         }
+        self.partial_threads += usize::from(!thread.is_whole);
         for problem in thread.problems {
             if !self.problems.contains(&problem) {
                 self.problems.push(problem);
             }
         }
     }
+
+    /// Marks the totals that some thread may have added to, had it had room.
+    fn mark_partial_rows(&mut self) {
+        for (key, row) in self.rows.iter_mut().filter(|_| !self.per_thread) {
+            row.is_whole = self.in_partial_threads[key] == self.partial_threads;
+            for counted in row.events.iter_mut().flatten().filter(|_| !row.is_whole) {
+                counted.state = counted.state.max(State::AtLeast);
+            }
+        }
+    }
 }
 
 /// Returns the command's exit status.
-pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
+pub fn run(host: &Host<'_>, args: &Stat, signals: &Signals) -> Result<u8> {
     if host.is_simulated() || host.common.backend == Backend::Msr || host.common.cpus.is_some() {
         return Err(usage(
             "regions follow threads, which takes the perf backend; drop -C, --backend msr and --simulate. With no PMU, `-e page-faults` and the default still work",
@@ -106,6 +129,13 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
     let tsc = (0..selection.events.len()).find(is_tsc);
     let mut sets = sets(&**machine, &host.processor, &selection.events, &selection.bundles());
     sets.iter_mut().for_each(|set| set.retain(|at| !is_tsc(at)));
+    if let Some(&misfit) = unplaceable(&**machine, &host.processor, &selection.events).first() {
+        let name = &selection.events[misfit].name;
+        if machine.has_watchdog() {
+            bail!("{name} does not fit beside the NMI watchdog, which holds a counter; add --stop-watchdog");
+        }
+        bail!("{name} takes more counters than this CPU has, and regions never rotate; count its terms apart");
+    }
     if sets.iter().any(|set| set.len() > MOST_EVENTS) {
         return Err(usage(format!("a region counts at most {MOST_EVENTS} events at once; ask for fewer")));
     }
@@ -130,7 +160,7 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
 
     let pin = host.pin(args.pin.as_ref())?;
     let mut sink = Sink::open_or(host.common, std::io::stderr())?;
-    let (signals, timer) = (Signals::catch()?, Tsc::new());
+    let timer = Tsc::new();
     let names: Vec<String> = selection.events.iter().map(|event| event.name.clone()).collect();
     let mut problems = Vec::new();
     let sheet = live::sheet(host, &selection, &names, &mut problems);
@@ -142,9 +172,11 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
         methods: vec![Method::Rdpmc; names.len()],
         rows: Vec::new(),
     };
+    let (rows, partial_threads, in_partial_threads) = Default::default();
+    let per_thread = args.per_thread;
     let mut gathered =
-        Gathered { selection: &selection, report, rows: BTreeMap::new(), problems, per_thread: args.per_thread };
-    let (mut status, mut was_interrupted) = (0, false);
+        Gathered { selection: &selection, report, rows, problems, per_thread, partial_threads, in_partial_threads };
+    let (mut endings, mut was_interrupted) = (Vec::new(), false);
     for (run, set) in sets.iter().enumerate() {
         // In memory where it can be, so that writing back never stalls a marker.
         let folder = tempfile::tempdir_in("/dev/shm")
@@ -152,27 +184,32 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
             .context("cannot make a folder for the regions")?;
         let collector = Collector::new(folder.path(), &set.iter().map(|&at| spellings[at]).collect::<Vec<_>>());
         let mut command = launch(&args.command, pin.as_ref(), &collector.environment())?;
-        let ended = loop {
-            signals.sleep(Duration::MAX)?;
-            if let Some(ended) = command.follow(&signals, &mut was_interrupted)? {
-                break ended;
-            }
-        };
-        status = if status == 0 { ended } else { status };
         let positions: Vec<Option<usize>> =
             std::iter::once(tsc.filter(|_| run == 0)).chain(set.iter().copied().map(Some)).collect();
-        collector.collect(|thread| gathered.add(thread, &positions, run == 0))?;
+        let mut take = |thread| gathered.add(thread, &positions, run == 0);
+        let mut pause = COLLECTION_PERIOD;
+        endings.push(loop {
+            signals.sleep(pause)?;
+            if let Some(ending) = command.follow(signals, &mut was_interrupted)? {
+                break ending;
+            }
+            let began = Instant::now();
+            collector.collect_ended(&mut take)?;
+            pause = COLLECTION_PERIOD.max(began.elapsed() * 4);
+        });
+        collector.collect(take)?;
         if was_interrupted {
             break;
         }
     }
 
-    gathered.problems.iter().for_each(note);
-    if gathered.rows.is_empty() {
+    gathered.mark_partial_rows();
+    gathered.problems.iter().chain(&mishaps(&endings)).for_each(note);
+    if gathered.rows.is_empty() && gathered.partial_threads == 0 {
         note("the command marked no region; mark them with pmu_core::region or pmuctl_region_begin");
     }
     let report =
         RegionReport { tsc_rate: timer.rate(), rows: gathered.rows.into_values().collect(), ..gathered.report };
     sink.write(&report.format(host.common.format)?).or_else(ignore_closed_pipe)?;
-    Ok(status)
+    Ok(status_of(&endings))
 }

@@ -4,14 +4,17 @@ mod replay;
 mod watched;
 
 use anyhow::Result;
+use pmu_core::Error;
 use pmu_view::screen::{self, Ending, Feed};
 
-use crate::args::{Common, Format, Watch};
+use crate::args::{Common, Counted, Format, Watch};
 use crate::host::Host;
 use crate::live::Live;
 use crate::output::{CountWriter, Counts, Sink, note};
 use crate::signals::Signals;
 use watched::Watched;
+
+const WITHOUT_PMU: &str = "page-faults,major-faults,context-switches,cpu-migrations";
 
 pub fn run(common: &Common, args: &Watch) -> Result<()> {
     if let Some(path) = &args.replay {
@@ -21,8 +24,19 @@ pub fn run(common: &Common, args: &Watch) -> Result<()> {
     host.note_missing_table();
     let sink = Sink::open(common)?;
     let signals = Signals::catch()?;
-    let live = Live::start(&host, &args.all_counted(), args.timing.interval_or_default())?;
-    show(&host, args, live, sink, &signals)
+    let (counted, interval) = (args.all_counted(), args.timing.interval_or_default());
+    let is_for_a_person = sink.width.is_some() && common.format == Format::Table && !host.is_simulated();
+    match Live::start(&host, &counted, interval) {
+        Err(error) if is_for_a_person && matches!(error.downcast_ref(), Some(Error::NoPmu(_))) => {
+            let events = vec![WITHOUT_PMU.to_owned()];
+            let args = Watch { bare_events: events, counted: Counted::default(), ..args.clone() };
+            // If that fails too, the missing PMU is still the thing to know.
+            let Ok(mut live) = Live::start(&host, &args.all_counted(), interval) else { return Err(error) };
+            live.add_notice(format!("only the kernel's own events can be shown, and no cache or TLB miss: {error}"));
+            show(&host, &args, live, sink, &signals)
+        }
+        live => show(&host, args, live?, sink, &signals),
+    }
 }
 
 /// Shows each interval until the count is reached, the user quits or a signal comes, and then restores.
@@ -41,7 +55,11 @@ pub fn show(host: &Host<'_>, args: &Watch, live: Live, mut sink: Sink, signals: 
 }
 
 fn wants_screen(common: &Common, args: &Watch) -> bool {
-    !args.plain && common.format == Format::Table && common.output.is_none() && screen::is_available()
+    !args.plain && has_screen(common)
+}
+
+pub fn has_screen(common: &Common) -> bool {
+    common.format == Format::Table && common.output.is_none() && screen::is_available()
 }
 
 /// The screen takes its text with it, so its notices and the last of `-n` intervals are printed.

@@ -89,9 +89,13 @@ impl<'a> Scene<'a> {
                 }),
             ];
         }
+        let folded = Some(&self.board.folded).filter(|line| !line.is_empty());
+        let height = height.saturating_sub(folded.iter().len());
         let is_heat_map = Table::fits(self, height) == self.view.is_swapped;
         let mut lines = if is_heat_map { heat::lines(self, height) } else { Table::new(self, height).lines(height) };
-        lines.extend(charts::lines(self, height.saturating_sub(lines.len())));
+        let charts = charts::lines(self, height.saturating_sub(lines.len()));
+        lines.extend(folded.map(|line| Line::styled(crate::text::fitted(line, self.width), pieces::FAINT)));
+        lines.extend(charts);
         lines
     }
 }

@@ -1,0 +1,119 @@
+//! The options that a command line has and its command does not use. Each gets a notice, and not a
+//! refusal, because scripts pass one set of options to every command.
+
+use super::{Backend, Cli, Command, Common, Counted, Format, Read, TablesAction, Watch};
+
+/// Which of the common options a command uses, or refuses by itself.
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    cpus: bool,
+    format: bool,
+    output: bool,
+    total: bool,
+    backend: bool,
+    read: bool,
+    /// `--simulate`, `--model` and `--cpuid`.
+    machine: bool,
+    tables: bool,
+    groups: bool,
+}
+
+fn uses(command: &Command, common: &Common, has_screen: bool) -> Uses {
+    let is_described = common.model.is_some() || common.cpuid.is_some();
+    let writing = Uses { format: true, output: true, ..Uses::default() };
+    let describing = Uses { cpus: true, machine: true, tables: true, ..writing };
+    let on_registers = Uses { backend: !is_described, ..describing };
+    let counting = |counted: &Counted| Uses {
+        total: true,
+        read: common.backend != Backend::Perf,
+        groups: !counted.groups.is_empty(),
+        ..on_registers
+    };
+    let watching = |args: &Watch| {
+        let uses = counting(&args.counted);
+        Uses { groups: uses.groups || has_screen && !args.plain, ..uses }
+    };
+    match command {
+        Command::Info => Uses { cpus: is_described, ..describing },
+        Command::ListEvents(_) | Command::Explain { .. } | Command::Doctor | Command::Verify => describing,
+        Command::ListGroups { .. } => Uses { groups: true, ..describing },
+        Command::Calibrate => Uses { cpus: common.simulate.is_none(), ..describing },
+        Command::Status => on_registers,
+        Command::Clear => Uses { format: false, output: false, ..on_registers },
+        Command::Read => counting(&Counted::default()),
+        Command::Program(args) if args.watch => watching(&args.watching),
+        Command::Program(args) => Uses { total: false, read: !args.dry_run, ..counting(&args.watching.counted) },
+        Command::Watch(Watch { replay: Some(_), .. }) => Uses { cpus: true, total: true, ..writing },
+        Command::Watch(args) => watching(args),
+        Command::Stat(args) => {
+            let is_pinned = common.backend == Backend::Msr || common.simulate.is_some();
+            let has_target = !args.command.is_empty() || !args.pids.is_empty();
+            let of_cpus = args.all_cpus || common.cpus.is_some() || is_pinned || !has_target;
+            let uses = counting(&args.counted);
+            Uses { total: of_cpus, read: uses.read && of_cpus, ..uses }
+        }
+        Command::Serve(args) => Uses { format: false, total: false, ..counting(&args.counted) },
+        Command::Record(_) => Uses { format: false, ..on_registers },
+        Command::Report(args) => {
+            Uses { cpus: true, format: args.export.is_none() && !common.output_ends_in("svg"), ..writing }
+        }
+        Command::Tables { action } => Uses { tables: matches!(action, None | Some(TablesAction::List)), ..writing },
+        Command::Completions { .. } | Command::Complete { .. } => Uses { format: false, ..writing },
+        Command::ManPages { .. } => Uses::default(),
+    }
+}
+
+/// A command's own options that its other options leave without effect.
+fn own(command: &Command) -> Vec<(&'static str, bool)> {
+    match command {
+        Command::Program(args) => {
+            let Watch { timing, plain, counted, replay, .. } = &args.watching;
+            vec![
+                ("-I", timing.interval.is_some() && !args.watch),
+                ("-n", timing.count.is_some() && !args.watch),
+                ("--plain", *plain && !args.watch),
+                ("--replay", replay.is_some()),
+                ("--stop-watchdog", counted.stop_watchdog && args.dry_run),
+            ]
+        }
+        Command::Report(args) => {
+            vec![("--top", args.top.is_some() && (args.export.is_some() || args.source.is_some()))]
+        }
+        _ => Vec::new(),
+    }
+}
+
+impl Cli {
+    /// What to tell the user of options that will not do what they may expect.
+    pub fn cautions(&self, has_screen: bool) -> Vec<String> {
+        let common = &self.common;
+        let uses = uses(&self.command, common, has_screen);
+        let unused = [
+            ("-C", common.cpus.is_some() && !uses.cpus),
+            ("--format", common.format != Format::Table && !uses.format),
+            ("-o", common.output.is_some() && !uses.output),
+            ("--total", common.total && !uses.total),
+            ("--backend", common.backend != Backend::Auto && !uses.backend),
+            ("--read", common.read != Read::Auto && !uses.read),
+            ("--simulate", common.simulate.is_some() && !uses.machine),
+            ("--model", common.model.is_some() && !uses.machine),
+            ("--cpuid", common.cpuid.is_some() && !uses.machine),
+            ("--tables", !common.tables.is_empty() && !uses.tables),
+            ("--groups", !common.group_folders.is_empty() && !uses.groups),
+        ];
+        let unused = unused.into_iter().chain(own(&self.command)).filter(|(_, is_unused)| *is_unused);
+        let mut cautions: Vec<String> = unused.map(|(option, _)| format!("{option} has no effect here")).collect();
+
+        let endings = [("csv", "csv"), ("json", "json"), ("jsonl", "json")];
+        let named = endings.into_iter().find(|(ending, _)| common.output_ends_in(ending));
+        cautions.extend(match (&self.command, named) {
+            (Command::Record(_), Some((_, format))) => {
+                Some(format!("a profile is binary, whatever its name; `pmuctl report --format {format}` reads it"))
+            }
+            (Command::Serve(_) | Command::Verify, _) | (_, None) => None,
+            (_, Some((ending, format))) => (uses.format && common.format == Format::Table)
+                .then(|| format!("the .{ending} file gets a table; add --format {format}")),
+        });
+        cautions
+    }
+}
