@@ -4,6 +4,8 @@ use crate::Model;
 use crate::model::{Core, Scheme, feature};
 
 const EXTENDED: u32 = 0x8000_0000;
+const DEBUG_STORE_64: u32 = 1 << 2;
+const DEBUG_STORE: u32 = 1 << 21;
 const PDCM: u32 = 1 << 15;
 const HYBRID: u32 = 1 << 15;
 const RTM_ALWAYS_ABORTS: u32 = 1 << 11;
@@ -85,7 +87,13 @@ impl Model {
         let architectural = core.scheme == Scheme::Architectural;
         let amd = core.scheme == Scheme::Amd;
         match (leaf, subleaf) {
-            (1, _) => set(&mut regs[2], PDCM, architectural && core.version >= 2),
+            (1, _) => {
+                set(&mut regs[2], PDCM, architectural && core.version >= 2);
+                if core.has_pebs() {
+                    regs[2] |= DEBUG_STORE_64;
+                    regs[3] |= DEBUG_STORE;
+                }
+            }
             (7, 0) if architectural => {
                 regs[0] = regs[0].max(core.has(feature::LEAF_23).into());
                 set(&mut regs[3], HYBRID, self.is_hybrid());

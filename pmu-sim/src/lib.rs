@@ -27,6 +27,6 @@ mod simulator;
 pub use activity::{Activity, Ring};
 pub use memory::{Cache, Geometry, MemoryModel};
 pub use model::Model;
-pub use registers::{Access, Defect, Pmus};
+pub use registers::{Access, DebugStore, Defect, Pmus, Retired};
 #[cfg(feature = "machine")]
 pub use simulator::{SimError, Simulator, Workload};

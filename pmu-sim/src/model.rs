@@ -1,6 +1,7 @@
 //! The description of a simulated machine: identity, topology and each core's PMU.
 
 use crate::Geometry;
+use crate::events::pebs::Precise;
 use crate::events::{Limit, Row};
 use crate::models::MODELS;
 
@@ -69,6 +70,8 @@ pub(crate) struct Core {
     pub cache_counters: usize,
     pub events: &'static [&'static [Row]],
     pub limits: &'static [Limit],
+    /// The events that leave PEBS records. Empty where PEBS is not modelled.
+    pub precise: &'static [Precise],
 }
 
 /// What sets a PMU apart from others of its scheme.
@@ -127,6 +130,10 @@ impl Core {
         number < 32 && self.fixed >> number & 1 != 0
     }
 
+    pub(crate) fn has_pebs(&self) -> bool {
+        !self.precise.is_empty()
+    }
+
     pub(crate) fn counter_mask(&self) -> u64 {
         (1 << self.width) - 1
     }
@@ -180,6 +187,12 @@ impl Model {
     /// Its caches and TLB, and what missing them costs.
     pub fn geometry(&self) -> &'static Geometry {
         self.geometry
+    }
+
+    /// IA32_MISC_ENABLE, if there is one: fast strings, and what it says of the PMU.
+    pub(crate) fn misc_enable(&self) -> Option<u64> {
+        const FAST_STRINGS_AND_PERFMON: u64 = 1 | 1 << 7;
+        matches!(self.cores[0].scheme, Scheme::NetBurst | Scheme::Architectural).then_some(FAST_STRINGS_AND_PERFMON)
     }
 
     pub(crate) fn is_hybrid(&self) -> bool {

@@ -39,7 +39,8 @@ fn patching_changes_only_what_describes_the_pmu() {
         Model::named(name).unwrap().patch_cpuid(0, leaf, 0, &mut registers);
         registers
     };
-    assert_eq!(patched("skylake", 1, [1, 2, 3, 4]), [1, 2, 0x8003, 4]);
+    assert_eq!(patched("haswell", 1, [1, 2, 3, 4]), [1, 2, 0x8003, 4]);
+    assert_eq!(patched("skylake", 1, [1, 2, 3, 4]), [1, 2, 0x8007, 0x20_0004]);
     assert_eq!(patched("skylake", 0xd, [1, 2, 3, 4]), [1, 2, 3, 4]);
     assert_eq!(patched("alderlake", 0, [0xd, 2, 3, 4]), [0x1a, 2, 3, 4]);
     assert_eq!(patched("zen4", 0x8000_0000, [0x8000_001e, 2, 3, 4])[0], 0x8000_0022);

@@ -5,6 +5,7 @@ pub(crate) mod atom;
 pub(crate) mod early_intel;
 pub(crate) mod intel_core;
 pub(crate) mod offcore;
+pub(crate) mod pebs;
 pub(crate) mod signal;
 
 use signal::Signal;
@@ -55,6 +56,12 @@ impl Row {
     /// With a counter mask of 1, inverted.
     const fn stalls(mut self) -> Self {
         self.selection.filter = 1 << 24 | 1 << 23;
+        self
+    }
+
+    /// With a counter mask that no cycle reaches, inverted, so that every cycle counts.
+    const fn below(mut self, mask: u64) -> Self {
+        self.selection.filter = mask << 24 | 1 << 23;
         self
     }
 

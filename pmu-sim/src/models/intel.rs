@@ -1,7 +1,6 @@
 //! The PMUs of Intel's, VIA's and Zhaoxin's cores. Constraints and the valid bits of the extra
 //! registers are from Linux's `events/intel`, widened where Intel's event lists set more bits.
 
-use crate::events::Limit;
 use crate::events::atom::{self, EVERY_ATOM, SINCE_GOLDMONT, SINCE_TREMONT, WALKS_AT_05};
 use crate::events::early_intel::{
     self as early, ARCHITECTURAL, BASE_CLOCK, BUS_CLOCK, CORE_L1, CORE_L2, LAST_IS_L2, LAST_IS_L3,
@@ -9,6 +8,7 @@ use crate::events::early_intel::{
 use crate::events::intel_core::{
     self as large, SINCE_BROADWELL, SINCE_HASWELL, SINCE_ICE_LAKE, SINCE_SANDY_BRIDGE, WALKS_AT_08,
 };
+use crate::events::{Limit, pebs};
 use crate::model::feature::*;
 use crate::model::{Core, Scheme};
 
@@ -27,6 +27,7 @@ pub(super) const P6: Core = Core {
     cache_counters: 0,
     events: &[early::P6, early::P6_L2],
     limits: &[Limit(0x10, 0x10, 1), Limit(0x11, 0x13, 2), Limit(0x14, 0x14, 1), Limit(0xc1, 0xc1, 1)],
+    precise: &[],
 };
 pub(super) const PENTIUM_M: Core = Core { events: &[early::P6, early::PENTIUM_M_L2, early::PENTIUM_M_SSE], ..P6 };
 
@@ -114,7 +115,9 @@ pub(super) const SKYLAKE: Core = Core {
         WALKS_AT_08,
         SINCE_BROADWELL,
         large::SKYLAKE,
+        pebs::SKYLAKE_EVENTS,
     ],
+    precise: pebs::SKYLAKE,
     ..HASWELL
 };
 pub(super) const SKYLAKE_TSX: Core = SKYLAKE.with(FORCE_ABORT);
@@ -143,6 +146,7 @@ pub(super) const ICE_LAKE: Core = Core {
         Limit(0xd0, 0xe6, 0xf),
         Limit(0xef, 0xf4, 0xf),
     ],
+    precise: &[],
     ..SKYLAKE.with(METRICS)
 };
 pub(super) const SAPPHIRE_RAPIDS: Core = Core {

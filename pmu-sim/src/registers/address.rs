@@ -52,6 +52,8 @@ pub(super) enum Register {
     StatusSet(u64),
     Metrics,
     Capabilities,
+    /// IA32_DS_AREA.
+    DebugStore,
 }
 
 /// The addresses of either vendor's PMU since the Pentium Pro. A CPU faults on those that it lacks.
@@ -209,6 +211,7 @@ fn intel(core: &Core, msr: u32) -> Option<Register> {
             Register::Control(Control::Pebs, core.global_bits() & !(1 << 48) | latency)
         }
         0x3f6 if core.has(feature::LOAD_LATENCY) => Register::Control(Control::LoadLatency, 0xffff),
+        0x600 if core.has_pebs() => Register::DebugStore,
         0x3f7 => Register::Control(Control::FrontEnd, core.front_end),
         0x10f if core.has(feature::FORCE_ABORT) => Register::Control(Control::ForceAbort, 1),
         _ => return None,

@@ -3,7 +3,7 @@
 use super::address::{self, Control, Register, Slot};
 use super::{Defect, Node, netburst};
 use crate::events::signal::{self, Signal, Work};
-use crate::events::{self, Row, Selection, amd, offcore};
+use crate::events::{self, Row, Selection, amd, offcore, pebs};
 use crate::model::{Core, Scheme, feature};
 use crate::{Activity, Ring};
 
@@ -38,11 +38,13 @@ struct Setup {
 /// A running counter that a CPU feeds.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tap {
-    counter: usize,
-    signal: Signal,
-    rings: [bool; 2],
+    pub counter: usize,
+    pub signal: Signal,
+    pub rings: [bool; 2],
     interrupt: bool,
-    status_flag: u64,
+    pub status_flag: u64,
+    /// Whether its overflows leave PEBS records.
+    pub precise: bool,
 }
 
 fn bit(register: u64, number: usize) -> bool {
@@ -105,7 +107,7 @@ impl Node {
         }
     }
 
-    fn taps(&self, thread: usize) -> &[Tap] {
+    pub(super) fn taps(&self, thread: usize) -> &[Tap] {
         self.threads[thread].taps.get_or_init(|| self.decode_taps(thread))
     }
 
@@ -129,9 +131,18 @@ impl Node {
                     Slot::Node(_) | Slot::Cache(_) => 0,
                 };
             let counter = self.select_index(thread, slot);
-            (running && rings != [false; 2]).then_some(Tap { counter, signal: signal?, rings, interrupt, status_flag })
+            let precise = matches!(slot, Slot::General(number) if self.is_precise(thread, number));
+            let tap = Tap { counter, signal: signal?, rings, interrupt, status_flag, precise };
+            (running && rings != [false; 2]).then_some(tap)
         };
         general.chain(fixed.map(Slot::Fixed)).chain(shared).filter_map(tap).collect()
+    }
+
+    /// IA32_PEBS_ENABLE takes any counter, but only some events leave records.
+    fn is_precise(&self, thread: usize, number: usize) -> bool {
+        let select = self.select(thread, Slot::General(number));
+        bit(self.control(thread, Control::Pebs), number)
+            && pebs::is_precise(self.threads[thread].core.precise, select as u8, umask(select) as u8)
     }
 
     fn setup(&self, thread: usize, slot: Slot) -> Setup {
@@ -183,6 +194,10 @@ impl Node {
         if let Some(index) = offcore::register(core, selection) {
             let value = self.control(thread, [Control::Offcore0, Control::Offcore1][index]);
             setup.signal = offcore::signal(core, value);
+        }
+        let times_loads = self.is_precise(thread, number) && bit(self.control(thread, Control::Pebs), 32 + number);
+        if times_loads && selection == pebs::LOAD_LATENCY {
+            setup.signal = Some(pebs::slower_than(self.geometry, self.control(thread, Control::LoadLatency)));
         }
         setup
     }

@@ -4,8 +4,10 @@ mod address;
 mod counting;
 mod netburst;
 mod node;
+mod pebs;
 
 pub(crate) use node::Node;
+pub use pebs::{DebugStore, Retired};
 
 use crate::{Activity, Model, Ring};
 
@@ -73,6 +75,26 @@ impl Pmus {
     pub fn advance(&mut self, cpu: usize, ring: Ring, activity: &Activity) -> bool {
         let (node, thread) = self.place(cpu);
         self.nodes[node].advance(thread, ring, activity)
+    }
+
+    /// Whether `cpu` has a running counter whose overflows leave PEBS records.
+    pub fn pebs_armed(&self, cpu: usize) -> bool {
+        let (node, thread) = self.place(cpu);
+        self.nodes[node].pebs_armed(thread)
+    }
+
+    /// Whether `activity` would leave a PEBS record. If so, it should go to [`Pmus::retire`] one
+    /// instruction at a time; [`Pmus::advance`] would only wrap the counter.
+    pub fn record_due(&self, cpu: usize, ring: Ring, activity: &Activity) -> bool {
+        let (node, thread) = self.place(cpu);
+        self.nodes[node].record_due(thread, ring, activity)
+    }
+
+    /// Counts one instruction, and writes the PEBS records that it causes. Returns whether the
+    /// records reached their threshold or a counter with its interrupt bit overflowed.
+    pub fn retire(&mut self, cpu: usize, instruction: &Retired, memory: &mut dyn DebugStore) -> bool {
+        let (node, thread) = self.place(cpu);
+        self.nodes[node].retire(thread, instruction, memory)
     }
 
     /// Whether a counter that `cpu` feeds is running with its interrupt bit set.

@@ -4,15 +4,16 @@ use std::sync::OnceLock;
 
 use super::address::{self, Control, Register, Slot};
 use super::counting::Tap;
-use super::{Access, Defect, netburst};
-use crate::Model;
+use super::{Access, Defect, netburst, pebs};
 use crate::model::{Core, Scheme, Topology, feature};
+use crate::{Geometry, Model};
 
 /// Counters kept for each CPU: NetBurst's 18, or the general ones and then the fixed ones.
 const PER_THREAD: usize = 18;
 const FIRST_FIXED: usize = 10;
 const PER_NODE: usize = 16;
 const PER_CACHE: usize = 6;
+const MISC_ENABLE: u32 = 0x1a0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Counter {
@@ -26,6 +27,8 @@ pub(super) struct Thread {
     pub core: &'static Core,
     pub controls: [u64; Control::COUNT],
     pub status: u64,
+    /// The linear address of the debug store.
+    pub debug_store: u64,
     /// Reference cycles since the last bus cycle, in each ring.
     pub bus_phase: [u64; 2],
     /// The running counters that this CPU feeds, decoded when first needed after a write.
@@ -41,6 +44,8 @@ pub(crate) struct Node {
     pub(super) threads: Vec<Thread>,
     pub(super) counters: Vec<Counter>,
     pub(super) escrs: Vec<u64>,
+    pub(super) geometry: &'static Geometry,
+    misc_enable: Option<u64>,
     hybrid: bool,
 }
 
@@ -53,6 +58,7 @@ impl Node {
             core: model.core(cpu),
             controls: [0; Control::COUNT],
             status: 0,
+            debug_store: 0,
             bus_phase: [0; 2],
             taps: OnceLock::new(),
         };
@@ -69,6 +75,8 @@ impl Node {
             counters: vec![Counter::default(); PER_THREAD * threads.len() + shared],
             threads,
             escrs: vec![0; escrs],
+            geometry: model.geometry,
+            misc_enable: model.misc_enable(),
             hybrid: model.is_hybrid(),
         };
         (0..node.threads.len()).for_each(|thread| node.reset(thread));
@@ -84,6 +92,7 @@ impl Node {
         }
         let state = &mut self.threads[thread];
         state.status = 0;
+        state.debug_store = 0;
         for control in [
             Control::Global,
             Control::Fixed,
@@ -105,7 +114,7 @@ impl Node {
         self.forget_taps();
     }
 
-    /// Every stored word, in a fixed order.
+    /// Every stored word, in a fixed order. New ones go last, where an older file reads as zeros.
     #[cfg(feature = "machine")]
     pub(crate) fn visit_words(&mut self, mut visit: impl FnMut(&mut u64)) {
         for thread in &mut self.threads {
@@ -116,7 +125,10 @@ impl Node {
             visit(&mut counter.select);
             visit(&mut counter.value);
         }
-        self.escrs.iter_mut().for_each(visit);
+        self.escrs.iter_mut().for_each(&mut visit);
+        for thread in &mut self.threads {
+            visit(&mut thread.debug_store);
+        }
     }
 
     /// Must follow any change to a control register.
@@ -192,6 +204,8 @@ impl Node {
             Access::Done(_) if self.defect == Some(Defect::ReadsZero) => Access::Done(0),
             Access::Done(register) => Access::Done(self.load(thread, register)),
             Access::Fault => Access::Fault,
+            // It also switches much that is not modelled, so writes stay unclaimed.
+            Access::Unclaimed if msr == MISC_ENABLE => self.misc_enable.map_or(Access::Unclaimed, Access::Done),
             Access::Unclaimed => Access::Unclaimed,
         }
     }
@@ -211,7 +225,7 @@ impl Node {
             Register::Count(_) => (self.threads[thread].core.counter_mask(), value),
             Register::NarrowCount(_) => (u64::MAX, value as i32 as u64),
             Register::Escr(_) => (netburst::ESCR_BITS, value),
-            Register::Metrics => (u64::MAX, value),
+            Register::Metrics | Register::DebugStore => (u64::MAX, value),
             Register::Status | Register::Capabilities => return Access::Fault,
         };
         if value & !valid != 0 {
@@ -266,10 +280,12 @@ impl Node {
             Register::Status => self.threads[thread].status,
             Register::StatusClear(_) | Register::StatusSet(_) => 0,
             Register::Metrics => self.metrics(thread),
+            Register::DebugStore => self.threads[thread].debug_store,
             Register::Capabilities => {
                 // Hybrids before Lunar Lake do not own up to the metrics of their P-cores.
                 let metrics = core.has(feature::METRICS) && (!self.hybrid || core.has(feature::UMASK2));
-                u64::from(core.has(feature::FULL_WIDTH)) << 13 | u64::from(metrics) << 15
+                let records = if core.has_pebs() { pebs::CAPABILITIES } else { 0 };
+                records | u64::from(core.has(feature::FULL_WIDTH)) << 13 | u64::from(metrics) << 15
             }
         }
     }
@@ -297,6 +313,7 @@ impl Node {
             Register::StatusClear(_) => self.threads[thread].status &= !value,
             Register::StatusSet(_) => self.threads[thread].status |= value,
             Register::Metrics => self.set_metrics(thread, value),
+            Register::DebugStore => self.threads[thread].debug_store = value,
             Register::Capabilities => {}
         }
     }
