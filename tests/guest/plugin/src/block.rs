@@ -2,16 +2,23 @@
 
 use pmu_sim::Ring;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Block(pub usize);
 
 impl Block {
-    pub fn new(instructions: usize, last_instruction: &[u8], ring: Ring) -> Self {
-        Self(instructions << 2 | usize::from(is_branch(last_instruction)) << 1 | usize::from(ring == Ring::Kernel))
+    /// QEMU puts at most 512 instructions in a block.
+    pub fn new(number: usize, instructions: usize, last_instruction: &[u8], ring: Ring) -> Self {
+        let flags = usize::from(is_branch(last_instruction)) << 1 | usize::from(ring == Ring::Kernel);
+        Self(number << 16 | instructions << 2 | flags)
+    }
+
+    /// Its place in [`crate::trace::Addresses`].
+    pub fn number(self) -> usize {
+        self.0 >> 16
     }
 
     pub fn instructions(self) -> u64 {
-        self.0 as u64 >> 2
+        u64::from(self.0 as u16 >> 2)
     }
 
     pub fn branches(self) -> u64 {

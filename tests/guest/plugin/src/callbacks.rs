@@ -17,6 +17,7 @@ use crate::qemu::{self, Hooks, Info, Outcome, Translation};
 const LOW_MEMORY_END: u64 = 0x10_0000;
 
 struct Plugin {
+    machine: &'static Machine,
     cpus: Vec<UnsafeCell<Cpu>>,
     kernel_start: u64,
     /// Until then, low addresses belong to the kernel's decompressor.
@@ -50,9 +51,10 @@ unsafe extern "C" fn qemu_plugin_install(id: u64, info: &Info, count: c_int, arg
         return 1;
     };
     let cpus = info.max_cpus as usize;
-    let machine = Box::leak(Box::new(Machine::new(model, cpus, argument("defect").and_then(machine::defect))));
+    let machine = &*Box::leak(Box::new(Machine::new(model, cpus, argument("defect").and_then(machine::defect))));
     let shift = argument("icount").and_then(|shift| shift.parse().ok());
     PLUGIN.get_or_init(|| Plugin {
+        machine,
         cpus: (0..cpus).map(|index| UnsafeCell::new(Cpu::new(machine, index, Pace::new(shift)))).collect(),
         kernel_start: if argument("bits") == Some("32") { 0xc000_0000 } else { 1 << 63 },
         kernel_has_run: AtomicBool::new(false),
@@ -97,11 +99,14 @@ unsafe extern "C" fn translated(_id: u64, block: Translation) {
     let start = unsafe { qemu::qemu_plugin_insn_data(last) };
     // SAFETY: as above.
     let length = unsafe { qemu::qemu_plugin_insn_size(last) };
+    // SAFETY: as above.
+    let addresses = instructions.clone().map(|instruction| unsafe { qemu::qemu_plugin_insn_vaddr(instruction) });
+    let number = plugin().machine.addresses.add(addresses.collect());
     // SAFETY: QEMU has that many bytes there.
-    let summary = Block::new(count, unsafe { std::slice::from_raw_parts(start, length) }, ring);
+    let summary = Block::new(number, count, unsafe { std::slice::from_raw_parts(start, length) }, ring);
     // SAFETY: the block is valid, and QEMU only hands the data word back.
     unsafe { qemu::qemu_plugin_register_vcpu_tb_exec_cb(block, executed, qemu::NO_REGISTERS, summary.0) };
-    for instruction in instructions.filter(|_| ring == Ring::User) {
+    for (position, instruction) in instructions.enumerate().filter(|_| ring == Ring::User) {
         // SAFETY: as above.
         unsafe {
             qemu::qemu_plugin_register_vcpu_mem_cb(
@@ -109,7 +114,7 @@ unsafe extern "C" fn translated(_id: u64, block: Translation) {
                 accessed,
                 qemu::NO_REGISTERS,
                 qemu::READS_AND_WRITES,
-                0,
+                position,
             );
         }
     }
@@ -120,9 +125,9 @@ unsafe extern "C" fn executed(cpu: c_uint, summary: usize) {
     unsafe { running_cpu(cpu) }.run(Block(summary));
 }
 
-unsafe extern "C" fn accessed(cpu: c_uint, access: u32, address: u64, _data: usize) {
+unsafe extern "C" fn accessed(cpu: c_uint, access: u32, address: u64, position: usize) {
     // SAFETY: this is a callback for that CPU.
-    unsafe { running_cpu(cpu) }.access(address, qemu::qemu_plugin_mem_is_store(access));
+    unsafe { running_cpu(cpu) }.access(position, address, qemu::qemu_plugin_mem_is_store(access));
 }
 
 unsafe extern "C" fn cpuid(cpu: c_uint, leaf: u32, subleaf: u32, registers: &mut [u32; 4]) {

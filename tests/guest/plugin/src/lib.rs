@@ -10,3 +10,4 @@ mod leaves;
 mod machine;
 mod pace;
 mod qemu;
+mod trace;

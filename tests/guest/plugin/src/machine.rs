@@ -1,5 +1,5 @@
 //! The emulated machine: each CPU gathers its work alone, and hands it to the shared registers at
-//! each register access and every few hundred instructions.
+//! each register access and every few hundred instructions, or each block while PEBS is armed.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
@@ -9,10 +9,15 @@ use pmu_sim::{Access, Activity, Defect, MemoryModel, Model, Pmus, Ring};
 use crate::block::{Block, RINGS};
 use crate::leaves;
 use crate::pace::Pace;
+use crate::trace::{Addresses, GuestMemory, Trace};
 
 /// Also how late an overflow interrupt can be.
 const BATCH: u64 = 512;
 const USER: usize = Ring::User as usize;
+const MISC_ENABLE: u32 = 0x1a0;
+const NO_BRANCH_TRACE_STORE: u64 = 1 << 11;
+/// Modelled registers that are not the PMU's, and so stay out of the tallies.
+const UNTALLIED: [u32; 1] = [MISC_ENABLE];
 
 pub fn defect(name: &str) -> Option<Defect> {
     match name {
@@ -30,6 +35,7 @@ struct Executed(AtomicU64);
 
 /// What all CPUs share.
 pub struct Machine {
+    pub addresses: Addresses,
     model: Model,
     executed: Vec<Executed>,
     shared: Mutex<Shared>,
@@ -50,7 +56,8 @@ impl Machine {
         pmus.set_defect(defect);
         let model = *pmus.model();
         let shared = Shared { pmus, truth: vec![Default::default(); cpus], user_rdpmc: 0, msr_reads: 0, msr_writes: 0 };
-        Self { model, executed: (0..cpus).map(|_| Executed::default()).collect(), shared: Mutex::new(shared) }
+        let executed = (0..cpus).map(|_| Executed::default()).collect();
+        Self { addresses: Addresses::default(), model, executed, shared: Mutex::new(shared) }
     }
 
     /// The count behind [`leaves::TALLY`] or [`leaves::TRUTH`].
@@ -88,19 +95,31 @@ pub struct Cpu {
     pending: [Activity; 2],
     memory: MemoryModel,
     pace: Pace,
+    /// Kept only while PEBS is armed.
+    trace: Option<Trace>,
 }
 
 impl Cpu {
     pub fn new(machine: &'static Machine, index: usize, pace: Pace) -> Self {
         let (executed, memory) = (&machine.executed[index].0, MemoryModel::new(&machine.model));
-        Self { machine, index, executed, batch_end: BATCH, ring: USER, pending: Default::default(), memory, pace }
+        Self {
+            machine,
+            index,
+            executed,
+            batch_end: BATCH,
+            ring: USER,
+            pending: Default::default(),
+            memory,
+            pace,
+            trace: None,
+        }
     }
 
     #[inline]
     pub fn run(&mut self, block: Block) {
         let executed = self.executed.load(Relaxed);
         if executed >= self.batch_end {
-            drop(self.catch_up());
+            drop(self.catch_up_before(Some(block)));
         }
         self.executed.store(executed + block.instructions(), Relaxed);
         self.ring = block.ring();
@@ -109,14 +128,25 @@ impl Cpu {
     }
 
     #[inline]
-    pub fn access(&mut self, address: u64, is_store: bool) {
-        self.memory.access(address, is_store, &mut self.pending[USER]);
+    pub fn access(&mut self, position: usize, address: u64, is_store: bool) {
+        let Some(trace) = &mut self.trace else {
+            return self.memory.access(address, is_store, &mut self.pending[USER]);
+        };
+        let mut activity = Activity::default();
+        self.memory.access(address, is_store, &mut activity);
+        self.pending[USER] += activity;
+        trace.access(position, address, activity);
     }
 
     /// Brings this CPU's counters up to date.
-    #[inline(never)]
     fn catch_up(&mut self) -> MutexGuard<'static, Shared> {
-        self.batch_end = self.executed.load(Relaxed) + BATCH;
+        self.catch_up_before(None)
+    }
+
+    #[inline(never)]
+    fn catch_up_before(&mut self, next: Option<Block>) -> MutexGuard<'static, Shared> {
+        self.batch_end = if self.trace.is_some() { 0 } else { self.executed.load(Relaxed) + BATCH };
+        let modelled = self.pending.each_ref().map(|activity| activity.cycles + activity.instructions);
         // A block's accesses can trail its instructions into the next batch; they wait for more.
         for activity in self.pending.iter_mut().filter(|activity| activity.instructions > 0) {
             activity.cycles += activity.instructions;
@@ -125,10 +155,22 @@ impl Cpu {
         let mut shared = self.machine.shared.lock().expect("a panic aborts");
         for (ring, activity) in self.pending.iter_mut().enumerate().filter(|(_, activity)| activity.instructions > 0) {
             shared.truth[self.index][ring] += *activity;
-            if shared.pmus.advance(self.index, RINGS[ring], activity) {
+            let mut interrupt = false;
+            match &self.trace {
+                Some(trace) if shared.pmus.record_due(self.index, RINGS[ring], activity) => {
+                    for instruction in trace.replay(&self.machine.addresses, activity, modelled[ring], next) {
+                        interrupt |= shared.pmus.retire(self.index, &instruction, &mut GuestMemory);
+                    }
+                }
+                _ => interrupt = shared.pmus.advance(self.index, RINGS[ring], activity),
+            }
+            if interrupt {
                 crate::qemu::qemu_plugin_x86_raise_pmi();
             }
             *activity = Activity::default();
+        }
+        if let Some((trace, block)) = self.trace.as_mut().zip(next) {
+            trace.start(block);
         }
         shared
     }
@@ -150,14 +192,22 @@ impl Cpu {
     pub fn rdmsr(&mut self, msr: u32) -> Access<u64> {
         let mut shared = self.catch_up();
         let outcome = shared.pmus.rdmsr(self.index, msr);
-        shared.msr_reads += u64::from(outcome != Access::Unclaimed);
-        outcome
+        shared.msr_reads += u64::from(outcome != Access::Unclaimed && !UNTALLIED.contains(&msr));
+        match outcome {
+            // Linux would use it wherever there is a debug store, and QEMU has none.
+            Access::Done(value) if msr == MISC_ENABLE => Access::Done(value | NO_BRANCH_TRACE_STORE),
+            _ => outcome,
+        }
     }
 
     pub fn wrmsr(&mut self, msr: u32, value: u64) -> Access<()> {
         let mut shared = self.catch_up();
         let outcome = shared.pmus.wrmsr(self.index, msr, value);
-        shared.msr_writes += u64::from(outcome != Access::Unclaimed);
+        shared.msr_writes += u64::from(outcome != Access::Unclaimed && !UNTALLIED.contains(&msr));
+        self.trace = shared.pmus.pebs_armed(self.index).then(Trace::default);
+        if self.trace.is_some() {
+            self.batch_end = 0;
+        }
         outcome
     }
 

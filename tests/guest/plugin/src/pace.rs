@@ -32,13 +32,18 @@ impl Pace {
                 }
             }
             Self::Icount { shift } => {
-                let (modelled, possible) = (activity.cycles, (activity.instructions << *shift) * CYCLES_PER_NANOSECOND);
-                if modelled > possible {
-                    for cycles in [&mut activity.cycles, &mut activity.walk_cycles, &mut activity.store_walk_cycles] {
-                        *cycles = *cycles * possible / modelled;
-                    }
-                }
+                *activity = cut(*activity, (activity.instructions << *shift) * CYCLES_PER_NANOSECOND, activity.cycles);
             }
         }
     }
+}
+
+/// Leaves `possible` of every `modelled` cycles, if that is fewer.
+pub fn cut(mut activity: Activity, possible: u64, modelled: u64) -> Activity {
+    if modelled > possible {
+        for cycles in [&mut activity.cycles, &mut activity.walk_cycles, &mut activity.store_walk_cycles] {
+            *cycles = *cycles * possible / modelled;
+        }
+    }
+    activity
 }

@@ -39,6 +39,7 @@ pub struct Hooks {
 unsafe extern "C" {
     pub safe fn qemu_plugin_x86_set_pmu(hooks: &'static Hooks);
     pub safe fn qemu_plugin_x86_raise_pmi();
+    pub fn qemu_plugin_x86_access_memory(address: u64, buffer: *mut c_void, length: usize, write: c_int) -> c_int;
     pub safe fn qemu_plugin_mem_is_store(access: u32) -> bool;
     pub safe fn qemu_plugin_register_vcpu_tb_trans_cb(plugin: u64, callback: unsafe extern "C" fn(u64, Translation));
     pub fn qemu_plugin_register_vcpu_tb_exec_cb(
@@ -58,5 +59,6 @@ unsafe extern "C" {
     pub fn qemu_plugin_tb_vaddr(block: Translation) -> u64;
     pub fn qemu_plugin_tb_get_insn(block: Translation, index: usize) -> Instruction;
     pub fn qemu_plugin_insn_data(instruction: Instruction) -> *const u8;
+    pub fn qemu_plugin_insn_vaddr(instruction: Instruction) -> u64;
     pub fn qemu_plugin_insn_size(instruction: Instruction) -> usize;
 }

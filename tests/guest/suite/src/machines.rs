@@ -54,10 +54,12 @@ pub struct Machine {
     pub(crate) qemu_cpu: &'static str,
     /// How many CPUs it has unless told otherwise.
     pub cpus: u32,
+    /// The kernel arguments that it always needs.
+    pub(crate) kernel: &'static str,
 }
 
 const fn machine(name: &'static str, arch: Arch, qemu_cpu: &'static str) -> Machine {
-    Machine { name, arch, qemu_cpu, cpus: 2 }
+    Machine { name, arch, qemu_cpu, cpus: 2, kernel: "" }
 }
 
 /// Every guest.
@@ -67,7 +69,8 @@ pub static MACHINES: [Machine; 10] = [
     machine("core-duo", Arch::I686, "coreduo"),
     machine("opteron-k8", Arch::X86_64, "Opteron_G2,model=65,stepping=2,model-id=AMD Opteron 2218"),
     machine("opteron-10h", Arch::X86_64, "Opteron_G3"),
-    machine("skylake", Arch::X86_64, "Skylake-Server,-hle,-rtm"),
+    // The plugin cannot read the TSC for its PEBS records, so Linux must not take their times from it.
+    Machine { kernel: "tsc=unstable", ..machine("skylake", Arch::X86_64, "Skylake-Server,-hle,-rtm") },
     machine("zen3", Arch::X86_64, "EPYC-Milan"),
     machine("zen4", Arch::X86_64, "EPYC-Milan,model=17,xlevel=0x80000022"),
     Machine { cpus: 4, ..machine("alderlake", Arch::X86_64, "Skylake-Client,-hle,-rtm,model=151,stepping=2,level=32") },

@@ -47,7 +47,7 @@ pub(crate) fn command(machine: &Machine, setup: &Setup, scratch: &Path, console:
     // QEMU must not outlive a harness that is killed.
     let mut qemu = Command::new("setpriv");
     qemu.args(["--pdeathsig", "KILL"]).arg(folder.join("qemu/qemu-system-x86_64"));
-    let mut kernel = KERNEL_ARGUMENTS.to_owned();
+    let mut kernel = format!("{KERNEL_ARGUMENTS} {}", machine.kernel);
     if let Some(shift) = setup.icount {
         // The TSC then runs at 1 GHz. CPUs that take turns need minutes to measure that.
         kernel += " lpj=4000000";

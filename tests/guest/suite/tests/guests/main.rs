@@ -10,6 +10,7 @@ mod table;
 
 mod absent;
 mod access;
+mod awkward_machines;
 mod backends;
 mod counts;
 mod doctor;
@@ -28,6 +29,7 @@ mod stat;
 fn main() -> std::process::ExitCode {
     let topics = [
         harness::checks,
+        awkward_machines::checks,
         counts::checks,
         families::checks,
         restoring::checks,
