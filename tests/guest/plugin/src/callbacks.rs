@@ -52,6 +52,10 @@ unsafe extern "C" fn qemu_plugin_install(id: u64, info: &Info, count: c_int, arg
     };
     let cpus = info.max_cpus as usize;
     let machine = &*Box::leak(Box::new(Machine::new(model, cpus, argument("defect").and_then(machine::defect))));
+    if argument("firmware") == Some("on") && !machine.start_firmware() {
+        eprintln!("this machine has no fixed counters for its firmware to hold");
+        return 1;
+    }
     let shift = argument("icount").and_then(|shift| shift.parse().ok());
     PLUGIN.get_or_init(|| Plugin {
         machine,

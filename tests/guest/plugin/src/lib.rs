@@ -1,7 +1,7 @@
 //! A QEMU plugin that gives the emulated CPUs the PMU of `pmu-sim`.
 //!
-//! Arguments: `model=NAME`, `bits=32|64` (of the guest's kernel), and optionally `defect=KIND` and
-//! `icount=SHIFT` (as given to QEMU).
+//! Arguments: `model=NAME`, `bits=32|64` (of the guest's kernel), and optionally `defect=KIND`,
+//! `firmware=on` and `icount=SHIFT` (as given to QEMU).
 
 mod block;
 mod callbacks;

@@ -60,6 +60,19 @@ impl Machine {
         Self { addresses: Addresses::default(), model, executed, shared: Mutex::new(shared) }
     }
 
+    /// Starts fixed counters 1 and 2 in both rings, as many servers' firmware does. Returns whether
+    /// every CPU has them.
+    pub fn start_firmware(&self) -> bool {
+        const FIXED_CONTROL: u32 = 0x38d;
+        const GLOBAL_CONTROL: u32 = 0x38f;
+        let pmus = &mut self.shared.lock().expect("a panic aborts").pmus;
+        (0..self.executed.len()).all(|cpu| {
+            let Access::Done(enabled) = pmus.rdmsr(cpu, GLOBAL_CONTROL) else { return false };
+            let writes = [(FIXED_CONTROL, 0x330), (GLOBAL_CONTROL, enabled | 0b110 << 32)];
+            writes.into_iter().all(|(msr, value)| pmus.wrmsr(cpu, msr, value) == Access::Done(()))
+        })
+    }
+
     /// The count behind [`leaves::TALLY`] or [`leaves::TRUTH`].
     fn count(&self, shared: &Shared, leaf: u32, subleaf: usize) -> Option<u64> {
         if leaf == leaves::TALLY {

@@ -54,21 +54,24 @@ pub struct Machine {
     pub(crate) qemu_cpu: &'static str,
     /// How many CPUs it has unless told otherwise.
     pub cpus: u32,
+    /// How many consecutive CPUs share a core.
+    pub(crate) threads: u32,
     /// The kernel arguments that it always needs.
     pub(crate) kernel: &'static str,
 }
 
 const fn machine(name: &'static str, arch: Arch, qemu_cpu: &'static str) -> Machine {
-    Machine { name, arch, qemu_cpu, cpus: 2, kernel: "" }
+    Machine { name, arch, qemu_cpu, cpus: 2, threads: 1, kernel: "" }
 }
 
 /// Every guest.
-pub static MACHINES: [Machine; 10] = [
+pub static MACHINES: [Machine; 11] = [
     machine("xeon-e5440", Arch::X86_64, "Penryn,model=23,stepping=10,level=10"),
     machine("pentium-m", Arch::I686, "pentium3,+sse2,+clflush,model=13,stepping=8,level=2,xlevel=0x80000008"),
     machine("core-duo", Arch::I686, "coreduo"),
     machine("opteron-k8", Arch::X86_64, "Opteron_G2,model=65,stepping=2,model-id=AMD Opteron 2218"),
     machine("opteron-10h", Arch::X86_64, "Opteron_G3"),
+    Machine { cpus: 4, threads: 2, ..machine("haswell", Arch::X86_64, "Haswell,-hle,-rtm") },
     // The plugin cannot read the TSC for its PEBS records, so Linux must not take their times from it.
     Machine { kernel: "tsc=unstable", ..machine("skylake", Arch::X86_64, "Skylake-Server,-hle,-rtm") },
     machine("zen3", Arch::X86_64, "EPYC-Milan"),

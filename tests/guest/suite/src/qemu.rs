@@ -14,7 +14,7 @@ const KERNEL_ARGUMENTS: &str =
 /// What can differ between boots of one machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Setup {
-    /// How many CPUs [default: 2; 4 on alderlake]
+    /// How many CPUs [default: 2; 4 on alderlake and haswell]
     #[arg(long, value_name = "COUNT")]
     pub cpus: Option<u32>,
 
@@ -30,6 +30,10 @@ pub struct Setup {
     #[arg(long, value_name = "KIND", value_parser = ["faults", "reads-zero", "never-counts"])]
     pub defect: Option<String>,
 
+    /// Boot with firmware that counts on fixed counters 1 and 2
+    #[arg(long)]
+    pub firmware: bool,
+
     /// Copy a file into the guest, by default to /usr/local/bin
     #[arg(long = "file", value_name = "FILE[:GUEST_PATH]")]
     pub files: Vec<String>,
@@ -43,6 +47,11 @@ pub(crate) fn command(machine: &Machine, setup: &Setup, scratch: &Path, console:
     if let Some(defect) = &setup.defect {
         plugin += &format!(",defect={defect}");
     }
+    if setup.firmware {
+        plugin += ",firmware=on";
+    }
+    let cpus = setup.cpus.unwrap_or(machine.cpus);
+    ensure!(cpus.is_multiple_of(machine.threads), "{} has {} CPUs to a core", machine.name, machine.threads);
 
     // QEMU must not outlive a harness that is killed.
     let mut qemu = Command::new("setpriv");
@@ -63,7 +72,7 @@ pub(crate) fn command(machine: &Machine, setup: &Setup, scratch: &Path, console:
     qemu.args(["-m", &(512 + 4 * (extra_bytes >> 20)).to_string()]);
     // With the hypervisor flag, Linux would take its paths for virtual machines.
     qemu.args(["-cpu", &format!("{},-hypervisor", machine.qemu_cpu)]);
-    qemu.args(["-smp", &setup.cpus.unwrap_or(machine.cpus).to_string(), "-plugin", &plugin]);
+    qemu.args(["-smp", &format!("{cpus},threads={}", machine.threads), "-plugin", &plugin]);
     qemu.arg("-kernel").arg(folder.join("vmlinuz"));
     qemu.arg("-initrd").arg(initramfs);
     qemu.args(["-append", &format!("{kernel} {}", setup.kernel.as_deref().unwrap_or_default())]);

@@ -4,15 +4,34 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use crate::check::{Check, check};
+use crate::check::{Check, XEON, check};
 use crate::session::{Session, says};
+use crate::table::perf_total;
 
 pub fn checks() -> Vec<Check> {
     vec![
         check!(precise_samples_name_the_instruction, ["skylake"]),
         check!(an_event_without_pebs_never_fires, ["skylake"]),
         check!(precise_loads_have_a_source_and_a_time, ["skylake"]),
+        check!(siblings_halve_the_counters, ["haswell"]),
+        check!(firmware_holds_the_fixed_counters, ["xeon-e5440", "haswell"]).firmware().kernel("nmi_watchdog=0"),
+        check!(twenty_cpus_count, XEON).cpus(20),
+        check!(isolated_cpus_are_left_alone, XEON).cpus(4).kernel("isolcpus=2,3 nohz_full=3"),
     ]
+}
+
+impl Check {
+    /// Boots with firmware that counts on fixed counters 1 and 2.
+    pub fn firmware(mut self) -> Self {
+        self.setup.firmware = true;
+        self
+    }
+
+    /// Boots with this many CPUs.
+    pub fn cpus(mut self, count: u32) -> Self {
+        self.setup.cpus = Some(count);
+        self
+    }
 }
 
 /// How often each line comes up in `perf script -F FIELDS`, the commonest first.
@@ -72,4 +91,48 @@ fn precise_loads_have_a_source_and_a_time(guest: &mut Session) -> Result<()> {
     let is_past = |time: &str| time.trim_end_matches(':').parse().is_ok_and(|time: f64| time < uptime + 1.0);
     ensure!(times.len() > 10 && times.iter().all(|(_, time)| is_past(time)), "{times:?}");
     Ok(())
+}
+
+fn siblings_halve_the_counters(guest: &mut Session) -> Result<()> {
+    says(
+        &guest.ok("grep -E 'Performance Events|erratum' /run/boot.log")?,
+        &["Haswell events", "worked around, HT is on"],
+    )?;
+    let siblings = guest.ok("cat /sys/devices/system/cpu/cpu*/topology/thread_siblings_list")?;
+    ensure!(siblings == "0-1\n0-1\n2-3\n2-3\n");
+    // Events 0xD0 to 0xD3 leak into the sibling, so beside them Linux gives a CPU two counters.
+    for (group, runs) in [("r81d0,r82d0", true), ("r81d0,r82d0,r01d1", false), ("r0151,r00c4,r0e08", true)] {
+        let report = guest.exits(0, &format!("perf stat -x, -e '{{{group}}}:u' guest-tool misses 100000"))?.stderr;
+        ensure!(report.contains("<not counted>") != runs && !report.contains("<not supported>"), "{group}");
+    }
+    Ok(())
+}
+
+fn firmware_holds_the_fixed_counters(guest: &mut Session) -> Result<()> {
+    says(&guest.ok("grep 'Firmware Bug' /run/boot.log")?, &["corrupted hw-PMU resources (MSR 38d is 330)"])?;
+    ensure!(guest.rdmsr(1, 0x38d)? == 0x330 && guest.rdmsr(1, 0x38f)? >> 32 & 0b110 == 0b110);
+    for counter in [0x30a, 0x30b] {
+        let before = guest.rdmsr(1, counter)?;
+        guest.ok("on 1 loop 100000000")?;
+        ensure!(guest.rdmsr(1, counter)? >= before + 100_000_000, "{counter:#x} stands still");
+    }
+    Ok(())
+}
+
+fn counts_the_loop_on(guest: &mut Session, cpu: u32) -> Result<()> {
+    let script = format!("perf stat -x, -C {cpu} -e instructions:u taskset -c {cpu} guest-tool loop 100000000");
+    let report = guest.exits(0, &script)?.stderr;
+    guest.near("instructions:u", perf_total(&report), 100_000_000)
+}
+
+fn twenty_cpus_count(guest: &mut Session) -> Result<()> {
+    ensure!(guest.ok("cat /sys/devices/system/cpu/online")? == "0-19\n");
+    counts_the_loop_on(guest, 19)
+}
+
+fn isolated_cpus_are_left_alone(guest: &mut Session) -> Result<()> {
+    let sets =
+        guest.ok("cd /sys/devices/system/cpu; cat isolated nohz_full; grep Cpus_allowed_list /proc/self/status")?;
+    ensure!(sets == "2-3\n3\nCpus_allowed_list:\t0-1\n");
+    counts_the_loop_on(guest, 2)
 }
