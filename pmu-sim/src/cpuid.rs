@@ -7,6 +7,7 @@ const EXTENDED: u32 = 0x8000_0000;
 const DEBUG_STORE_64: u32 = 1 << 2;
 const DEBUG_STORE: u32 = 1 << 21;
 const PDCM: u32 = 1 << 15;
+const APERF_AND_MPERF: u32 = 1 << 0;
 const HYBRID: u32 = 1 << 15;
 const RTM_ALWAYS_ABORTS: u32 = 1 << 11;
 const FORCE_ABORT: u32 = 1 << 13;
@@ -94,6 +95,7 @@ impl Model {
                     regs[3] |= DEBUG_STORE;
                 }
             }
+            (6, _) => set(&mut regs[2], APERF_AND_MPERF, self.has_aperf()),
             (7, 0) if architectural => {
                 regs[0] = regs[0].max(core.has(feature::LEAF_23).into());
                 set(&mut regs[3], HYBRID, self.is_hybrid());
@@ -155,6 +157,7 @@ impl Model {
             Scheme::Architectural if core.width > 40 => (0xd, 0x8000_0008),
             Scheme::Architectural => (0xa, 0x8000_0008),
             Scheme::Amd if self.family >= 0x15 => (0xd, 0x8000_001e),
+            Scheme::Amd if self.has_aperf() => (6, 0x8000_0008),
             Scheme::Amd => (1, 0x8000_0008),
         };
         let (pmu_basic, pmu_extended) = self.highest_pmu_leaves();

@@ -189,6 +189,15 @@ impl Model {
         self.geometry
     }
 
+    /// Whether it has IA32_MPERF and IA32_APERF.
+    pub(crate) fn has_aperf(&self) -> bool {
+        match self.cores[0].scheme {
+            Scheme::Architectural => self.vendor == "GenuineIntel",
+            Scheme::Amd => self.family >= 0x12,
+            _ => false,
+        }
+    }
+
     /// IA32_MISC_ENABLE, if there is one: fast strings, and what it says of the PMU.
     pub(crate) fn misc_enable(&self) -> Option<u64> {
         const FAST_STRINGS_AND_PERFMON: u64 = 1 | 1 << 7;

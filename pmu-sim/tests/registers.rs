@@ -234,3 +234,18 @@ fn a_dump_holds_controls_and_no_counts() {
     write(&mut pmus, 1, &[(0x187, INSTRUCTIONS), (0xc2, 5)]);
     assert_eq!(pmus.dump(1), [(0x186, 0), (0x187, INSTRUCTIONS), (0x38d, 0), (0x38f, 0), (0x3f1, 0)]);
 }
+
+#[test]
+fn mperf_and_aperf_run_in_both_rings_with_no_set_up() {
+    let turbo = Activity { cycles: 70, turbo_cycles: 30, ..Activity::default() };
+    for name in ["core-duo", "xeon-e5440", "skylake", "zen4"] {
+        let mut pmus = machine(name);
+        assert_eq!(pmus.model().cpuid(0, 6, 0)[2] & 1, 1, "{name}");
+        write(&mut pmus, 1, &[(0xe8, u64::MAX)]);
+        pmus.advance(1, Ring::User, &turbo);
+        pmus.advance(1, Ring::Kernel, &turbo);
+        assert_eq!([0xe7, 0xe8].map(|msr| pmus.rdmsr(1, msr)), [80, 139].map(Access::Done), "{name}");
+        assert_eq!(pmus.rdmsr(0, 0xe7), Access::Done(0), "{name}");
+    }
+    assert_eq!(machine("pentium-m").rdmsr(0, 0xe7), Access::Unclaimed);
+}

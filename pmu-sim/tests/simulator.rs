@@ -205,3 +205,15 @@ fn arranged_failures_hit_the_chosen_write() {
     assert_eq!(device.read(0xc1).unwrap(), 1);
     assert_eq!(sim.writes(), [1, 3, 1].map(|value| (Cpu(0), 0xc1, value)));
 }
+
+#[test]
+fn aperf_and_mperf_agree_with_the_fixed_counters_that_firmware_holds() {
+    let sim = machine("haswell,turbo");
+    sim.poke(Cpu(1), 0x38d, 0x330);
+    sim.poke(Cpu(1), 0x38f, sim.peek(Cpu(1), 0x38f) | 0b110 << 32);
+    sim.advance(SECOND);
+    let device = sim.open_msr(Cpu(1)).unwrap();
+    let [mperf, aperf, reference, cycles] = [0xe7, 0xe8, 0x30b, 0x30a].map(|msr| device.read(msr).unwrap());
+    assert_eq!((mperf, aperf), (reference, cycles));
+    assert!(0 < mperf && mperf < aperf && aperf == sim.truth(Cpu(1)).cycles);
+}

@@ -54,6 +54,8 @@ pub(super) enum Register {
     Capabilities,
     /// IA32_DS_AREA.
     DebugStore,
+    /// IA32_MPERF, then IA32_APERF.
+    Clock(usize),
 }
 
 /// The addresses of either vendor's PMU since the Pentium Pro. A CPU faults on those that it lacks.

@@ -1,6 +1,6 @@
 //! Which counters run, what they count, and moving them.
 
-use super::address::{self, Control, Register, Slot};
+use super::address::{Control, Register, Slot};
 use super::{Defect, Node, netburst};
 use crate::events::signal::{self, Signal, Work};
 use crate::events::{self, Row, Selection, amd, offcore, pebs};
@@ -66,6 +66,9 @@ impl Node {
         }
         self.taps(thread);
         let state = &mut self.threads[thread];
+        for (clock, cycles) in state.clocks.iter_mut().zip([activity.reference_cycles(), activity.cycles]) {
+            *clock = clock.wrapping_add(cycles);
+        }
         let phase = &mut state.bus_phase[ring as usize];
         let elapsed = phase.wrapping_add(activity.reference_cycles());
         *phase = elapsed % self.bus_ratio;
@@ -92,7 +95,7 @@ impl Node {
     }
 
     pub(crate) fn models(&self, thread: usize, msr: u32) -> bool {
-        match address::register(self.threads[thread].core, msr) {
+        match self.register(thread, msr) {
             // Nothing is known of what such a PMU was told; its defect is for the caller to find.
             Some(_) if matches!(self.defect, Some(Defect::Faults | Defect::ReadsZero)) => true,
             Some(Register::Count(slot) | Register::NarrowCount(slot)) => {
@@ -102,7 +105,7 @@ impl Node {
                 };
                 setup.signal.is_some()
             }
-            Some(Register::Metrics) => true,
+            Some(Register::Metrics | Register::Clock(_)) => true,
             _ => false,
         }
     }

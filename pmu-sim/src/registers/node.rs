@@ -13,6 +13,8 @@ const PER_THREAD: usize = 18;
 const FIRST_FIXED: usize = 10;
 const PER_NODE: usize = 16;
 const PER_CACHE: usize = 6;
+const MPERF: u32 = 0xe7;
+const APERF: u32 = 0xe8;
 const MISC_ENABLE: u32 = 0x1a0;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +31,8 @@ pub(super) struct Thread {
     pub status: u64,
     /// The linear address of the debug store.
     pub debug_store: u64,
+    /// IA32_MPERF and IA32_APERF.
+    pub clocks: [u64; 2],
     /// Reference cycles since the last bus cycle, in each ring.
     pub bus_phase: [u64; 2],
     /// The running counters that this CPU feeds, decoded when first needed after a write.
@@ -46,6 +50,7 @@ pub(crate) struct Node {
     pub(super) escrs: Vec<u64>,
     pub(super) geometry: &'static Geometry,
     misc_enable: Option<u64>,
+    has_aperf: bool,
     hybrid: bool,
 }
 
@@ -59,6 +64,7 @@ impl Node {
             controls: [0; Control::COUNT],
             status: 0,
             debug_store: 0,
+            clocks: [0; 2],
             bus_phase: [0; 2],
             taps: OnceLock::new(),
         };
@@ -77,6 +83,7 @@ impl Node {
             escrs: vec![0; escrs],
             geometry: model.geometry,
             misc_enable: model.misc_enable(),
+            has_aperf: model.has_aperf(),
             hybrid: model.is_hybrid(),
         };
         (0..node.threads.len()).for_each(|thread| node.reset(thread));
@@ -93,6 +100,7 @@ impl Node {
         let state = &mut self.threads[thread];
         state.status = 0;
         state.debug_store = 0;
+        state.clocks = [0; 2];
         for control in [
             Control::Global,
             Control::Fixed,
@@ -129,6 +137,7 @@ impl Node {
         for thread in &mut self.threads {
             visit(&mut thread.debug_store);
         }
+        self.threads.iter_mut().flat_map(|thread| &mut thread.clocks).for_each(visit);
     }
 
     /// Must follow any change to a control register.
@@ -191,8 +200,17 @@ impl Node {
         self.threads[self.control_owner(thread, control)].controls[control as usize]
     }
 
+    pub(super) fn register(&self, thread: usize, msr: u32) -> Option<Register> {
+        match msr {
+            MPERF | APERF if self.has_aperf => Some(Register::Clock((msr - MPERF) as usize)),
+            _ => address::register(self.threads[thread].core, msr),
+        }
+    }
+
     fn locate(&self, thread: usize, msr: u32) -> Access<Register> {
-        match address::register(self.threads[thread].core, msr) {
+        match self.register(thread, msr) {
+            // Linux reads these unguarded wherever CPUID names them, so no defect makes them fault.
+            Some(register @ Register::Clock(_)) => Access::Done(register),
             None if !address::is_pmu_address(msr) => Access::Unclaimed,
             Some(register) if self.defect != Some(Defect::Faults) => Access::Done(register),
             _ => Access::Fault,
@@ -225,7 +243,7 @@ impl Node {
             Register::Count(_) => (self.threads[thread].core.counter_mask(), value),
             Register::NarrowCount(_) => (u64::MAX, value as i32 as u64),
             Register::Escr(_) => (netburst::ESCR_BITS, value),
-            Register::Metrics | Register::DebugStore => (u64::MAX, value),
+            Register::Metrics | Register::DebugStore | Register::Clock(_) => (u64::MAX, value),
             Register::Status | Register::Capabilities => return Access::Fault,
         };
         if value & !valid != 0 {
@@ -237,13 +255,13 @@ impl Node {
 
     /// Reads a register whatever the defect.
     pub(crate) fn peek(&self, thread: usize, msr: u32) -> Option<u64> {
-        Some(self.load(thread, address::register(self.threads[thread].core, msr)?))
+        Some(self.load(thread, self.register(thread, msr)?))
     }
 
     /// Sets a register with no check of its bits, and all the bits of a counter.
     #[cfg(feature = "machine")]
     pub(crate) fn poke(&mut self, thread: usize, msr: u32, value: u64) -> Option<()> {
-        self.store(thread, address::register(self.threads[thread].core, msr)?, value);
+        self.store(thread, self.register(thread, msr)?, value);
         Some(())
     }
 
@@ -281,6 +299,7 @@ impl Node {
             Register::StatusClear(_) | Register::StatusSet(_) => 0,
             Register::Metrics => self.metrics(thread),
             Register::DebugStore => self.threads[thread].debug_store,
+            Register::Clock(index) => self.threads[thread].clocks[index],
             Register::Capabilities => {
                 // Hybrids before Lunar Lake do not own up to the metrics of their P-cores.
                 let metrics = core.has(feature::METRICS) && (!self.hybrid || core.has(feature::UMASK2));
@@ -314,6 +333,7 @@ impl Node {
             Register::StatusSet(_) => self.threads[thread].status |= value,
             Register::Metrics => self.set_metrics(thread, value),
             Register::DebugStore => self.threads[thread].debug_store = value,
+            Register::Clock(index) => self.threads[thread].clocks[index] = value,
             Register::Capabilities => {}
         }
     }

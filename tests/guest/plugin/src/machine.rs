@@ -14,10 +14,12 @@ use crate::trace::{Addresses, GuestMemory, Trace};
 /// Also how late an overflow interrupt can be.
 const BATCH: u64 = 512;
 const USER: usize = Ring::User as usize;
+const MPERF: u32 = 0xe7;
+const APERF: u32 = 0xe8;
 const MISC_ENABLE: u32 = 0x1a0;
 const NO_BRANCH_TRACE_STORE: u64 = 1 << 11;
 /// Modelled registers that are not the PMU's, and so stay out of the tallies.
-const UNTALLIED: [u32; 1] = [MISC_ENABLE];
+const UNTALLIED: [u32; 3] = [MPERF, APERF, MISC_ENABLE];
 
 pub fn defect(name: &str) -> Option<Defect> {
     match name {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::check::{Check, XEON, check};
 use crate::session::{Session, says};
-use crate::table::perf_total;
+use crate::table::{hexadecimal, perf_total};
 
 pub fn checks() -> Vec<Check> {
     vec![
@@ -17,6 +17,7 @@ pub fn checks() -> Vec<Check> {
         check!(firmware_holds_the_fixed_counters, ["xeon-e5440", "haswell"]).firmware().kernel("nmi_watchdog=0"),
         check!(twenty_cpus_count, XEON).cpus(20),
         check!(isolated_cpus_are_left_alone, XEON).cpus(4).kernel("isolcpus=2,3 nohz_full=3"),
+        check!(aperf_and_mperf_follow_the_cycles, ["xeon-e5440", "skylake", "zen4"]),
     ]
 }
 
@@ -135,4 +136,17 @@ fn isolated_cpus_are_left_alone(guest: &mut Session) -> Result<()> {
         guest.ok("cd /sys/devices/system/cpu; cat isolated nohz_full; grep Cpus_allowed_list /proc/self/status")?;
     ensure!(sets == "2-3\n3\nCpus_allowed_list:\t0-1\n");
     counts_the_loop_on(guest, 2)
+}
+
+fn aperf_and_mperf_follow_the_cycles(guest: &mut Session) -> Result<()> {
+    guest.ok("grep -q aperfmperf /proc/cpuinfo")?;
+    let read = "guest-tool rdmsr 1 0xe7; guest-tool rdmsr 1 0xe8";
+    let output = guest.exits(
+        0,
+        &format!("perf stat -x, -C 1 -e cycles sh -c '{read}; taskset -c 1 guest-tool chase 30000000; {read}'"),
+    )?;
+    let reads: Vec<_> = output.stdout.lines().map(hexadecimal).collect::<Result<_>>()?;
+    // A guest has no turbo, so both clocks are the same.
+    guest.near("MPERF", reads[2] - reads[0], perf_total(&output.stderr))?;
+    guest.near("APERF", reads[3] - reads[1], perf_total(&output.stderr))
 }
