@@ -9,7 +9,11 @@ mod perf;
 mod plugin;
 mod registers;
 mod sys;
+mod tasks;
 mod workloads;
+
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
@@ -20,6 +24,13 @@ Workloads (pin them with taskset)
   misses LOADS             loads that each miss the L1D and hit the TLB
   chase LOADS              a pointer chase that misses the TLB at each step
   crowd INSTRUCTIONS       the loop, split over two processes of two threads that hop between CPUs
+  spin                     the loop, for ever
+  hog LOADS [MILLISECONDS] spins that long, runs `misses LOADS`, then spins for ever
+  relay THREADS FAULTS [FILE]
+                           each thread takes FAULTS page faults, starts the next and ends;
+                           until FILE exists, threads only start their successors
+  leaderless               the main thread ends, and another spins in outlive_main
+  fifo CPU WORKLOAD...     a workload, or `-- CMD...`, as a SCHED_FIFO task on CPU
 The emulator's own counts
   tally [-- CMD...]        machine-wide totals; with CMD, their growth, on stderr
   truth CPU [-- CMD...]    what CPU really did, per ring; with CMD, the growth, on stderr
@@ -45,12 +56,30 @@ fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     plugin::require_guest()?;
-    match arguments[..] {
+    run(&arguments)
+}
+
+fn run(arguments: &[&str]) -> Result<()> {
+    match *arguments {
         ["loop", instructions] => workloads::plain_loop(number(instructions)?),
         ["misses", loads] => workloads::l1d_misses(number(loads)?),
         ["chase", loads] => workloads::tlb_chase(number(loads)?),
         ["crowd", instructions] => workloads::crowd(number(instructions)?, true)?,
         ["crowd-member", instructions] => workloads::crowd(number(instructions)?, false)?,
+        ["spin"] => workloads::spin_for_ever(),
+        ["hog", loads] => workloads::hog(number(loads)?, Duration::ZERO),
+        ["hog", loads, delay] => workloads::hog(number(loads)?, Duration::from_millis(number(delay)?)),
+        ["relay", threads, faults] => tasks::relay(number(threads)?, number(faults)?, None)?,
+        ["relay", threads, faults, gate] => tasks::relay(number(threads)?, number(faults)?, Some(gate))?,
+        ["leaderless"] => tasks::leaderless()?,
+        ["fifo", cpu, "--", ref words @ ..] => {
+            tasks::become_fifo(number(cpu)?)?;
+            return Err(command(words)?.exec().into());
+        }
+        ["fifo", cpu, ref workload @ ..] => {
+            tasks::become_fifo(number(cpu)?)?;
+            run(workload)?;
+        }
         ["tally"] => plugin::print(&plugin::tallies()),
         ["tally", "--", ref command @ ..] => plugin::print_growth(plugin::tallies, command)?,
         ["truth", cpu] => plugin::print(&plugin::truth(number(cpu)?)),

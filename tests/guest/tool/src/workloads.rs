@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -10,7 +11,7 @@ use nix::unistd::Pid;
 use crate::sys;
 
 const LINE: usize = 64;
-const PAGE: usize = 4096;
+pub const PAGE: usize = 4096;
 const WORD: usize = size_of::<u32>();
 
 pub fn plain_loop(instructions: u64) {
@@ -26,6 +27,23 @@ pub fn plain_loop(instructions: u64) {
 pub fn l1d_misses(loads: u64) {
     const LINES: usize = 128 * 1024 / LINE;
     follow(&ring(LINES, |step| step * LINE), loads);
+}
+
+/// Spins for `delay`, takes the misses and spins for ever. It never sleeps or yields.
+pub fn hog(loads: u64, delay: Duration) -> ! {
+    let start = Instant::now();
+    while start.elapsed() < delay {
+        plain_loop(1_000_000);
+    }
+    l1d_misses(loads);
+    spin_for_ever()
+}
+
+#[inline(never)]
+pub fn spin_for_ever() -> ! {
+    loop {
+        sys::spin(NonZeroUsize::MAX);
+    }
 }
 
 /// Circles through more pages than any TLB holds, on a different line of each.
@@ -75,10 +93,14 @@ pub fn crowd(mut instructions: u64, is_leader: bool) -> Result<()> {
 fn hop(cpus: &[u32], first: usize, instructions: u64) -> Result<()> {
     const HOPS: usize = 20;
     for &cpu in cpus.iter().cycle().skip(first).take(HOPS) {
-        let mut set = CpuSet::new();
-        set.set(cpu as usize)?;
-        sched_setaffinity(Pid::from_raw(0), &set)?;
+        pin(cpu)?;
         plain_loop(instructions / HOPS as u64);
     }
     Ok(())
+}
+
+pub fn pin(cpu: u32) -> Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu as usize)?;
+    Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
 }

@@ -1,4 +1,4 @@
-//! The awkward guests are what they claim, by the word of perf and the kernel. pmuctl plays no part.
+//! The awkward guests and workloads are what they claim, by the word of perf and the kernel. pmuctl plays no part.
 
 use std::collections::BTreeMap;
 
@@ -18,6 +18,9 @@ pub fn checks() -> Vec<Check> {
         check!(twenty_cpus_count, XEON).cpus(20),
         check!(isolated_cpus_are_left_alone, XEON).cpus(4).kernel("isolcpus=2,3 nohz_full=3"),
         check!(aperf_and_mperf_follow_the_cycles, ["xeon-e5440", "skylake", "zen4"]),
+        check!(a_real_time_hog_misses_and_keeps_its_cpu, XEON),
+        check!(a_relay_takes_its_faults, XEON),
+        check!(a_thread_outlives_the_main_one, XEON),
     ]
 }
 
@@ -149,4 +152,29 @@ fn aperf_and_mperf_follow_the_cycles(guest: &mut Session) -> Result<()> {
     // A guest has no turbo, so both clocks are the same.
     guest.near("MPERF", reads[2] - reads[0], perf_total(&output.stderr))?;
     guest.near("APERF", reads[3] - reads[1], perf_total(&output.stderr))
+}
+
+fn a_real_time_hog_misses_and_keeps_its_cpu(guest: &mut Session) -> Result<()> {
+    // The policy and the CPU are fields 41 and 39 of its `stat`.
+    let look = "awk '{ print $41, $39 }' /proc/$!/stat; grep ^voluntary /proc/$!/status";
+    let script = format!("guest-tool fifo 1 hog 4000000 500 & sleep 0.3; {look}; sleep 1; {look}; kill $!");
+    guest.ok(&format!("cat >hog.sh <<'END'\n{script}\nEND"))?;
+    let output = guest.exits(0, "taskset -c 0 perf stat -x, -C 1 -e r0f45:u sh hog.sh; rm hog.sh")?;
+    let lines: Vec<_> = output.stdout.lines().collect();
+    ensure!(lines.len() == 4 && lines[0] == "1 1" && lines[..2] == lines[2..]);
+    guest.near("L1D misses", perf_total(&output.stderr), 4_000_000)
+}
+
+fn a_relay_takes_its_faults(guest: &mut Session) -> Result<()> {
+    for script in ["guest-tool relay 50 1000", "guest-tool relay 50 1000 go & sleep 0.05; : >go; wait; rm go"] {
+        let report = guest.exits(0, &format!("perf stat -x, -e page-faults sh -c '{script}'"))?.stderr;
+        guest.near("page faults", perf_total(&report), 50_000)?;
+    }
+    Ok(())
+}
+
+fn a_thread_outlives_the_main_one(guest: &mut Session) -> Result<()> {
+    let script = "guest-tool leaderless & sleep 0.5; grep -q zombie /proc/$!/status && kill $!";
+    let ranked = samples(guest, &format!("-e instructions:u -c 100000 sh -c '{script}'"), "ip,sym")?;
+    says(&ranked[0].1, &["outlive_main"])
 }
