@@ -125,7 +125,7 @@ impl Model {
         let general = self.cores.iter().fold(core.general, |least, core| least.min(core.general));
         let common = self.cores.iter().fold(u32::MAX, |common, core| common & core.fixed);
         let fixed = common.trailing_ones();
-        let events = if core.version >= 5 && fixed > 3 { 8 } else { 7 };
+        let events = if core.version >= 5 && fixed > 3 { 8 } else { 7 - u32::from(core.has(feature::SIX_EVENTS)) };
         let eax = events << 24 | core.width << 16 | (general as u32) << 8 | core.version;
         let ebx = if core.has(feature::AAJ80) { 1 << 6 } else { 0 };
         match core.version {
@@ -170,7 +170,7 @@ impl Model {
         extended | family << 8 | (self.model & 0xf) << 4 | self.stepping
     }
 
-    fn has_sse2(&self) -> bool {
+    pub(crate) fn has_sse2(&self) -> bool {
         match self.cores[0].scheme {
             Scheme::P5 | Scheme::KnightsCorner => false,
             Scheme::P6 => matches!(self.model, 0x9 | 0xd),

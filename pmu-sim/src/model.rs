@@ -114,6 +114,8 @@ pub(crate) mod feature {
     pub const OFFCORE_BY_UMASK: u32 = 1 << 17;
     /// The offcore events are 0x2A and 0x2B.
     pub const OFFCORE_AT_2A: u32 = 1 << 18;
+    /// CPUID lists six architectural events, without the mispredicts.
+    pub const SIX_EVENTS: u32 = 1 << 19;
 }
 
 impl Core {
@@ -201,7 +203,17 @@ impl Model {
     /// IA32_MISC_ENABLE, if there is one: fast strings, and what it says of the PMU.
     pub(crate) fn misc_enable(&self) -> Option<u64> {
         const FAST_STRINGS_AND_PERFMON: u64 = 1 | 1 << 7;
-        matches!(self.cores[0].scheme, Scheme::NetBurst | Scheme::Architectural).then_some(FAST_STRINGS_AND_PERFMON)
+        const NO_BTS: u64 = 1 << 11;
+        const NO_PEBS: u64 = 1 << 12;
+        let core = &self.cores[0];
+        let lacks = match core.scheme {
+            Scheme::P6 if self.has_sse2() => NO_PEBS,
+            Scheme::Architectural if self.vendor != "GenuineIntel" => NO_BTS | NO_PEBS,
+            Scheme::Architectural if core.version == 1 => NO_PEBS,
+            Scheme::Architectural | Scheme::NetBurst => 0,
+            _ => return None,
+        };
+        Some(FAST_STRINGS_AND_PERFMON | lacks)
     }
 
     pub(crate) fn is_hybrid(&self) -> bool {

@@ -285,5 +285,5 @@ pub(super) const SKYMONT_V5: Core = Core { version: 5, ..SKYMONT };
 pub(super) const DARKMONT: Core = Core { kind: 0x2000_0004, ..SKYMONT };
 
 pub(super) const NANO: Core =
-    Core { general: 3, events: &[ARCHITECTURAL, LAST_IS_L2, BUS_CLOCK, atom::ZHAOXIN], limits: &[], ..CORE2 };
-pub(super) const ZHAOXIN: Core = Core { general: 4, width: 48, ..NANO };
+    Core { events: &[ARCHITECTURAL, LAST_IS_L2, BUS_CLOCK, atom::ZHAOXIN], limits: &[], ..CORE2.with(SIX_EVENTS) };
+pub(super) const ZHAOXIN: Core = Core { general: 4, width: 48, features: 0, ..NANO };
