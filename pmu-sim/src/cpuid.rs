@@ -4,7 +4,10 @@ use crate::Model;
 use crate::model::{Core, Scheme, feature};
 
 const EXTENDED: u32 = 0x8000_0000;
+const DEBUG_STORE_64: u32 = 1 << 2;
+const DEBUG_STORE: u32 = 1 << 21;
 const PDCM: u32 = 1 << 15;
+const APERF_AND_MPERF: u32 = 1 << 0;
 const HYBRID: u32 = 1 << 15;
 const RTM_ALWAYS_ABORTS: u32 = 1 << 11;
 const FORCE_ABORT: u32 = 1 << 13;
@@ -85,7 +88,14 @@ impl Model {
         let architectural = core.scheme == Scheme::Architectural;
         let amd = core.scheme == Scheme::Amd;
         match (leaf, subleaf) {
-            (1, _) => set(&mut regs[2], PDCM, architectural && core.version >= 2),
+            (1, _) => {
+                set(&mut regs[2], PDCM, architectural && core.version >= 2);
+                if core.has_pebs() {
+                    regs[2] |= DEBUG_STORE_64;
+                    regs[3] |= DEBUG_STORE;
+                }
+            }
+            (6, _) => set(&mut regs[2], APERF_AND_MPERF, self.has_aperf()),
             (7, 0) if architectural => {
                 regs[0] = regs[0].max(core.has(feature::LEAF_23).into());
                 set(&mut regs[3], HYBRID, self.is_hybrid());
@@ -115,7 +125,7 @@ impl Model {
         let general = self.cores.iter().fold(core.general, |least, core| least.min(core.general));
         let common = self.cores.iter().fold(u32::MAX, |common, core| common & core.fixed);
         let fixed = common.trailing_ones();
-        let events = if core.version >= 5 && fixed > 3 { 8 } else { 7 };
+        let events = if core.version >= 5 && fixed > 3 { 8 } else { 7 - u32::from(core.has(feature::SIX_EVENTS)) };
         let eax = events << 24 | core.width << 16 | (general as u32) << 8 | core.version;
         let ebx = if core.has(feature::AAJ80) { 1 << 6 } else { 0 };
         match core.version {
@@ -147,6 +157,7 @@ impl Model {
             Scheme::Architectural if core.width > 40 => (0xd, 0x8000_0008),
             Scheme::Architectural => (0xa, 0x8000_0008),
             Scheme::Amd if self.family >= 0x15 => (0xd, 0x8000_001e),
+            Scheme::Amd if self.has_aperf() => (6, 0x8000_0008),
             Scheme::Amd => (1, 0x8000_0008),
         };
         let (pmu_basic, pmu_extended) = self.highest_pmu_leaves();
@@ -159,7 +170,7 @@ impl Model {
         extended | family << 8 | (self.model & 0xf) << 4 | self.stepping
     }
 
-    fn has_sse2(&self) -> bool {
+    pub(crate) fn has_sse2(&self) -> bool {
         match self.cores[0].scheme {
             Scheme::P5 | Scheme::KnightsCorner => false,
             Scheme::P6 => matches!(self.model, 0x9 | 0xd),

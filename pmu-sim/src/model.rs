@@ -1,6 +1,7 @@
 //! The description of a simulated machine: identity, topology and each core's PMU.
 
 use crate::Geometry;
+use crate::events::pebs::Precise;
 use crate::events::{Limit, Row};
 use crate::models::MODELS;
 
@@ -69,6 +70,8 @@ pub(crate) struct Core {
     pub cache_counters: usize,
     pub events: &'static [&'static [Row]],
     pub limits: &'static [Limit],
+    /// The events that leave PEBS records. Empty where PEBS is not modelled.
+    pub precise: &'static [Precise],
 }
 
 /// What sets a PMU apart from others of its scheme.
@@ -111,6 +114,8 @@ pub(crate) mod feature {
     pub const OFFCORE_BY_UMASK: u32 = 1 << 17;
     /// The offcore events are 0x2A and 0x2B.
     pub const OFFCORE_AT_2A: u32 = 1 << 18;
+    /// CPUID lists six architectural events, without the mispredicts.
+    pub const SIX_EVENTS: u32 = 1 << 19;
 }
 
 impl Core {
@@ -125,6 +130,10 @@ impl Core {
 
     pub(crate) fn has_fixed(&self, number: usize) -> bool {
         number < 32 && self.fixed >> number & 1 != 0
+    }
+
+    pub(crate) fn has_pebs(&self) -> bool {
+        !self.precise.is_empty()
     }
 
     pub(crate) fn counter_mask(&self) -> u64 {
@@ -180,6 +189,31 @@ impl Model {
     /// Its caches and TLB, and what missing them costs.
     pub fn geometry(&self) -> &'static Geometry {
         self.geometry
+    }
+
+    /// Whether it has IA32_MPERF and IA32_APERF.
+    pub(crate) fn has_aperf(&self) -> bool {
+        match self.cores[0].scheme {
+            Scheme::Architectural => self.vendor == "GenuineIntel",
+            Scheme::Amd => self.family >= 0x12,
+            _ => false,
+        }
+    }
+
+    /// IA32_MISC_ENABLE, if there is one: fast strings, and what it says of the PMU.
+    pub(crate) fn misc_enable(&self) -> Option<u64> {
+        const FAST_STRINGS_AND_PERFMON: u64 = 1 | 1 << 7;
+        const NO_BTS: u64 = 1 << 11;
+        const NO_PEBS: u64 = 1 << 12;
+        let core = &self.cores[0];
+        let lacks = match core.scheme {
+            Scheme::P6 if self.has_sse2() => NO_PEBS,
+            Scheme::Architectural if self.vendor != "GenuineIntel" => NO_BTS | NO_PEBS,
+            Scheme::Architectural if core.version == 1 => NO_PEBS,
+            Scheme::Architectural | Scheme::NetBurst => 0,
+            _ => return None,
+        };
+        Some(FAST_STRINGS_AND_PERFMON | lacks)
     }
 
     pub(crate) fn is_hybrid(&self) -> bool {

@@ -1,9 +1,9 @@
 //! Which counters run, what they count, and moving them.
 
-use super::address::{self, Control, Register, Slot};
+use super::address::{Control, Register, Slot};
 use super::{Defect, Node, netburst};
 use crate::events::signal::{self, Signal, Work};
-use crate::events::{self, Row, Selection, amd, offcore};
+use crate::events::{self, Row, Selection, amd, offcore, pebs};
 use crate::model::{Core, Scheme, feature};
 use crate::{Activity, Ring};
 
@@ -38,11 +38,13 @@ struct Setup {
 /// A running counter that a CPU feeds.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tap {
-    counter: usize,
-    signal: Signal,
-    rings: [bool; 2],
+    pub counter: usize,
+    pub signal: Signal,
+    pub rings: [bool; 2],
     interrupt: bool,
-    status_flag: u64,
+    pub status_flag: u64,
+    /// Whether its overflows leave PEBS records.
+    pub precise: bool,
 }
 
 fn bit(register: u64, number: usize) -> bool {
@@ -64,6 +66,9 @@ impl Node {
         }
         self.taps(thread);
         let state = &mut self.threads[thread];
+        for (clock, cycles) in state.clocks.iter_mut().zip([activity.reference_cycles(), activity.cycles]) {
+            *clock = clock.wrapping_add(cycles);
+        }
         let phase = &mut state.bus_phase[ring as usize];
         let elapsed = phase.wrapping_add(activity.reference_cycles());
         *phase = elapsed % self.bus_ratio;
@@ -90,7 +95,7 @@ impl Node {
     }
 
     pub(crate) fn models(&self, thread: usize, msr: u32) -> bool {
-        match address::register(self.threads[thread].core, msr) {
+        match self.register(thread, msr) {
             // Nothing is known of what such a PMU was told; its defect is for the caller to find.
             Some(_) if matches!(self.defect, Some(Defect::Faults | Defect::ReadsZero)) => true,
             Some(Register::Count(slot) | Register::NarrowCount(slot)) => {
@@ -100,12 +105,12 @@ impl Node {
                 };
                 setup.signal.is_some()
             }
-            Some(Register::Metrics) => true,
+            Some(Register::Metrics | Register::Clock(_)) => true,
             _ => false,
         }
     }
 
-    fn taps(&self, thread: usize) -> &[Tap] {
+    pub(super) fn taps(&self, thread: usize) -> &[Tap] {
         self.threads[thread].taps.get_or_init(|| self.decode_taps(thread))
     }
 
@@ -129,9 +134,18 @@ impl Node {
                     Slot::Node(_) | Slot::Cache(_) => 0,
                 };
             let counter = self.select_index(thread, slot);
-            (running && rings != [false; 2]).then_some(Tap { counter, signal: signal?, rings, interrupt, status_flag })
+            let precise = matches!(slot, Slot::General(number) if self.is_precise(thread, number));
+            let tap = Tap { counter, signal: signal?, rings, interrupt, status_flag, precise };
+            (running && rings != [false; 2]).then_some(tap)
         };
         general.chain(fixed.map(Slot::Fixed)).chain(shared).filter_map(tap).collect()
+    }
+
+    /// IA32_PEBS_ENABLE takes any counter, but only some events leave records.
+    fn is_precise(&self, thread: usize, number: usize) -> bool {
+        let select = self.select(thread, Slot::General(number));
+        bit(self.control(thread, Control::Pebs), number)
+            && pebs::is_precise(self.threads[thread].core.precise, select as u8, umask(select) as u8)
     }
 
     fn setup(&self, thread: usize, slot: Slot) -> Setup {
@@ -183,6 +197,10 @@ impl Node {
         if let Some(index) = offcore::register(core, selection) {
             let value = self.control(thread, [Control::Offcore0, Control::Offcore1][index]);
             setup.signal = offcore::signal(core, value);
+        }
+        let times_loads = self.is_precise(thread, number) && bit(self.control(thread, Control::Pebs), 32 + number);
+        if times_loads && selection == pebs::LOAD_LATENCY {
+            setup.signal = Some(pebs::slower_than(self.geometry, self.control(thread, Control::LoadLatency)));
         }
         setup
     }
