@@ -27,6 +27,7 @@ fn info_has_the_counters(guest: &mut Session) -> Result<()> {
         "pentium-m" => json!([6, 13, [[[0, 1], 2, 0, 40]]]),
         "core-duo" => json!([6, 14, [[[0, 1], 2, 0, 40]]]),
         "xeon-e5440" => json!([6, 23, [[[0, 1], 2, 3, 40]]]),
+        "haswell" => json!([6, 60, [[[0, 1, 2, 3], 4, 3, 48]]]),
         "skylake" => json!([6, 85, [[[0, 1], 4, 3, 48]]]),
         "alderlake" => json!([6, 151, [[[0, 1], 8, 4, 48], [[2, 3], 6, 3, 48]]]),
         "opteron-k8" => json!([15, 65, [[[0, 1], 4, 0, 48]]]),

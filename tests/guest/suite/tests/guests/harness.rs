@@ -38,6 +38,7 @@ fn linux_finds_the_pmu(guest: &mut Session) -> Result<()> {
         "xeon-e5440" => "Core2 events",
         "pentium-m" | "pentium-iii" => "p6 PMU driver",
         "core-duo" => "Core events",
+        "haswell" => "Haswell events",
         "skylake" => "Skylake events",
         "alderlake" => "Alderlake Hybrid events",
         "zen3" | "zen4" => "Fam17h+ core perfctr",
