@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use pmu_core::Linux;
@@ -14,6 +14,7 @@ use pmu_core::cpu::CpuSet;
 use pmu_core::machine::Machine;
 use pmu_core::sys::confine;
 
+use crate::placement::move_to;
 use crate::signals::Signals;
 
 /// The command could not be started.
@@ -75,11 +76,17 @@ pub struct Launched(Child);
 pub fn launch(words: &[OsString], pin: Option<&CpuSet>, variables: &[(&str, OsString)]) -> Result<Launched> {
     // Only ambient capabilities survive an exec. Kernels without them have nothing to clear.
     let _ = caps::clear(None, caps::CapSet::Ambient);
-    // The child takes over this thread's affinity, so it never runs anywhere else.
-    let own = pin.map(|_| Linux::new().allowed_cpus()).transpose()?;
-    pin.map(|cpus| confine(0, cpus.iter())).transpose().context("cannot pin the command")?;
-    let child = Command::new(&words[0]).args(&words[1..]).envs(variables.iter().cloned()).spawn();
-    own.map(|cpus| confine(0, cpus.iter())).transpose()?;
+    let spawn = || Command::new(&words[0]).args(&words[1..]).envs(variables.iter().cloned()).spawn();
+    let child = match pin {
+        None => spawn(),
+        Some(cpus) => {
+            let own = Linux::new().allowed_cpus()?;
+            // The child takes over this thread's affinity, so it never runs anywhere else.
+            let child = move_to(cpus, spawn);
+            confine(0, own.iter())?;
+            child?
+        }
+    };
     Ok(Launched(child.map_err(|cause| CannotRun { program: words[0].clone(), cause })?))
 }
 

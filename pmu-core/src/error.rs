@@ -80,6 +80,10 @@ pub enum Error {
     NoSuchProcess(i32),
     #[error("this must run on CPU {0}, where another task leaves it no time; stop that task, or leave the CPU out")]
     Occupied(Cpu),
+    #[error(
+        "the kernel cannot switch the NMI watchdog while a task leaves no time on CPU {0}; do it when that has ended"
+    )]
+    WatchdogBlocked(Cpu),
 }
 
 /// Why the host does not let pmuctl at the counters.
@@ -160,7 +164,11 @@ impl Error {
             }
             Error::State { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => ErrorKind::NoAccess,
             Error::NoPmu(_) => ErrorKind::NoPmu,
-            Error::DoesNotFit(_) | Error::NoFreeCounter(_) | Error::Locked(_) | Error::Occupied(_) => ErrorKind::Busy,
+            Error::DoesNotFit(_)
+            | Error::NoFreeCounter(_)
+            | Error::Locked(_)
+            | Error::Occupied(_)
+            | Error::WatchdogBlocked(_) => ErrorKind::Busy,
             _ => ErrorKind::Other,
         }
     }

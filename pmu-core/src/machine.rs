@@ -91,6 +91,10 @@ pub trait Machine: Send + Sync {
     /// Runs `iterations` rounds of a two-instruction loop, in user mode, on the calling thread.
     fn run_loop(&self, iterations: u32);
 
+    /// Has `cpu` run a few instructions of the kernel's. Each access through a real msr device does
+    /// that already, so only a model has anything to do.
+    fn take_interrupt(&self, _cpu: Cpu) {}
+
     /// Makes `loads` loads along `chase`, in small pages and in user mode, on the calling thread.
     fn run_chase(&self, chase: Chase, loads: u32) -> io::Result<()>;
 

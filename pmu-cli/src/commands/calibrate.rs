@@ -24,7 +24,7 @@ fn bench(host: &Host<'_>) -> Result<Box<dyn Bench>> {
     let Some(model) = &host.simulated else {
         if let Some(cpus) = &host.common.cpus {
             host.cpus()?;
-            pmu_core::sys::confine(0, cpus.iter())?;
+            crate::placement::move_to(cpus, || ())?;
         }
         return Ok(Box::new(HostBench::new()));
     };

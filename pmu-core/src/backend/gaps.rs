@@ -32,6 +32,8 @@ pub enum Gap {
     Detached(String),
     /// Threads were started faster than events could be attached to them.
     MissedThreads,
+    /// Programs were started faster than they could be checked for [`Gap::Detached`].
+    MissedExecs,
     /// These CPUs came online after the start.
     NewCpus(CpuSet),
     /// The hypervisor has only this many real counters behind those that it offers.
@@ -48,6 +50,10 @@ impl fmt::Display for Gap {
             ),
             Gap::MissedThreads => f.write_str(
                 "the process starts threads faster than they can be attached; start it under pmuctl, or use -a",
+            ),
+            Gap::MissedExecs => f.write_str(
+                "programs were started or mapped faster than they could be checked, and the kernel does not follow \
+                 one that is set-user-ID; if there was none, the counts are whole",
             ),
             Gap::NewCpus(cpus) => {
                 write!(f, "{} came online after the start; start again to count there", cpus.phrase())

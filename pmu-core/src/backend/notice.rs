@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::backend::Gap;
-use crate::backend::msr::Owner;
+use crate::backend::msr::{Clash, Owner};
 use crate::cpu::CpuSet;
 use crate::machine::Level;
 use crate::pmu::Counter;
@@ -34,6 +34,7 @@ pub enum Notice {
     Occupied { cpus: CpuSet },
     Unbacked { counters: Vec<Counter> },
     JournalUnchanged { reason: String },
+    NoCounter { event: String, clash: Clash },
     ExecsUnchecked,
     HostAndGuests { event: String },
     SampledAs { event: String, precise: String },
@@ -89,7 +90,7 @@ impl fmt::Display for Notice {
                 f.write_str("kernel.perf_event_paranoid allows user mode only, so events are counted and shown with :u")
             }
             Notice::FellBack { reason } => write!(f, "using the perf backend, because {reason}"),
-            Notice::Gap(gap) => write!(f, "part of the work is missing: {gap}"),
+            Notice::Gap(gap) => write!(f, "part of the work may be missing: {gap}"),
             Notice::OutsideCpuset { cpus } => write!(f, "{} is outside your cpuset, and is left out", cpus.phrase()),
             Notice::Occupied { cpus } => {
                 write!(f, "another task leaves no time on {}, so the msr device is read from elsewhere", cpus.phrase())
@@ -99,8 +100,9 @@ impl fmt::Display for Notice {
                 write!(f, "counter {} is left out: the hypervisor has no real one behind it", counters.join(", "))
             }
             Notice::JournalUnchanged { reason } => write!(f, "the journal stays as it was: {reason}"),
+            Notice::NoCounter { event, clash } => write!(f, "{event} is shown as unsupported, because {clash}"),
             Notice::ExecsUnchecked => f.write_str(
-                "not every program that was started could be checked; one that is set-user-ID would be missing from the counts",
+                "the programs that the process goes on to start cannot be checked; one that is set-user-ID would be missing from the counts",
             ),
             Notice::HostAndGuests { event } => {
                 write!(f, "{event} counts the host and its guests alike; only the perf backend tells them apart")

@@ -12,4 +12,4 @@ pub use identity::Identity;
 pub(crate) use processor::netburst_thread;
 pub use processor::{Processor, select_cpus};
 pub use set::{Cpu, CpuListError, CpuSet};
-pub(crate) use visit::on_own_thread;
+pub(crate) use visit::{first_occupied, on_own_thread};

@@ -3,6 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 
+use super::{Cpu, CpuSet};
 use crate::error::{Error, Result};
 use crate::machine::Machine;
 use crate::sys::{STARVATION_CHECK, ThreadId};
@@ -26,4 +27,12 @@ pub(crate) fn on_own_thread<T: Send>(machine: &dyn Machine, visit: impl FnOnce()
         }
         Ok(visitor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
+}
+
+/// A CPU of `cpus` on which ordinary tasks get no time at all.
+pub(crate) fn first_occupied(machine: &dyn Machine, cpus: &CpuSet) -> Result<Option<Cpu>> {
+    /// Each waits for two checks. Real-time throttling leaves some time in every second.
+    const ATTEMPTS: u32 = 30;
+    let lets_in = |cpu| machine.pin(cpu).is_err() || machine.current_cpu() == Some(cpu);
+    on_own_thread(machine, || cpus.iter().find(|&cpu| !(0..ATTEMPTS).any(|_| lets_in(cpu))))
 }

@@ -141,10 +141,15 @@ impl Mapping {
         }
     }
 
+    /// The size of the ring.
+    pub fn ring_bytes(&self) -> usize {
+        self.length - PAGE
+    }
+
     /// Replaces `bytes` with the records that wait in the ring, and frees their room.
     pub fn take_ring(&mut self, bytes: &mut Vec<u8>) {
         bytes.clear();
-        let size = self.length - PAGE;
+        let size = self.ring_bytes();
         // Only the low halves matter, and they are read in one step on a 32-bit CPU too.
         let (head, tail) = (
             self.field::<u32, { offset_of!(Page, data_head) }>(),

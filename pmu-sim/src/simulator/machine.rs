@@ -11,12 +11,9 @@ use pmu_core::machine::{Chase, Level, Machine, MsrDevice, RdpmcGrant, RdpmcRefus
 use super::Simulator;
 use super::kernel::KernelNode;
 use super::state::State;
-use crate::model::Scheme;
 use crate::{Access, Activity, MemoryModel, Ring};
 
 const TIME_STAMP_COUNTER: u32 = 0x10;
-const MISC_ENABLE: u32 = 0x1a0;
-const PERFMON_AVAILABLE: u64 = 1 << 7;
 const HYPERVISOR_BIT: u32 = 1 << 31;
 const HYPERVISOR_LEAF: u32 = 0x4000_0000;
 
@@ -36,6 +33,10 @@ impl Machine for Simulator {
     fn allowed_cpus(&self) -> io::Result<CpuSet> {
         let state = self.state();
         Ok(state.cpuset.iter().filter(|&cpu| state.is_online(cpu)).collect())
+    }
+
+    fn present_cpus(&self) -> io::Result<CpuSet> {
+        Ok((0..self.spec.model.cpus as u32).map(Cpu).collect())
     }
 
     fn domain(&self, cpu: Cpu, level: Level) -> u32 {
@@ -131,6 +132,12 @@ impl Machine for Simulator {
         let mut state = self.state();
         // If the state file fails, so does the read that follows.
         let _ = state.enter().and_then(|cpu| state.inject(cpu, Ring::User, &work));
+    }
+
+    fn take_interrupt(&self, cpu: Cpu) {
+        let work = Activity { instructions: 200, cycles: 400, ..Activity::default() };
+        // If the state file fails, so does the read that follows.
+        let _ = self.state().inject(cpu, Ring::Kernel, &work);
     }
 
     fn run_chase(&self, chase: Chase, loads: u32) -> io::Result<()> {
@@ -234,11 +241,9 @@ impl MsrDevice for Device {
         self.reach(&state)?;
         let access = state.look(self.cpu, |board, thread| board.registers.rdmsr(thread, msr))?;
         drop(state);
-        let scheme = self.machine.spec.model.cores[0].scheme;
-        match (access, msr, scheme) {
-            (Access::Done(value), ..) => Ok(value),
-            (_, TIME_STAMP_COUNTER, _) => Ok(self.machine.rdtsc()),
-            (_, MISC_ENABLE, Scheme::NetBurst | Scheme::Architectural) => Ok(PERFMON_AVAILABLE),
+        match (access, msr) {
+            (Access::Done(value), _) => Ok(value),
+            (_, TIME_STAMP_COUNTER) => Ok(self.machine.rdtsc()),
             _ => Err(Errno::EIO.into()),
         }
     }

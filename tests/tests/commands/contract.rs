@@ -84,8 +84,8 @@ fn an_output_file_takes_the_data_and_survives_a_failure() {
 
 #[test]
 fn a_closed_pipe_is_no_failure() {
-    let sandbox = xeon();
     for line in [&["list-events"][..], &["info"], &["status"], &["explain", "cycles"], &["tables"], &["--help"]] {
+        let sandbox = if line == ["tables"] { Sandbox::on_host() } else { xeon() };
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let output = Output::from(sandbox.command(line).stdout(writer).stderr(Stdio::piped()).output().unwrap());

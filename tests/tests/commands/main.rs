@@ -5,6 +5,7 @@ mod contract;
 mod counting;
 mod describing;
 mod failures;
+mod options;
 mod restoring;
 mod tables;
 mod verifying;

@@ -86,3 +86,13 @@ fn what_is_no_group_is_refused() {
     stat(&sandbox, "-g ./").exits(2).says("regular file");
     stat(&sandbox, "-g topdown").exits(2).says("list-groups");
 }
+
+#[test]
+fn an_override_matches_a_table_whose_name_has_capitals() {
+    let sandbox = Sandbox::on_host();
+    let table = pmu_core::Catalog::built_in().table("core2").unwrap().to_toml().replacen("\"core2\"", "\"MyCPU\"", 1);
+    fs::write(sandbox.path().join("table.toml"), table).unwrap();
+    fs::write(sandbox.path().join("mine.toml"), MINE.replace("AMD-K8*", "MyCPU")).unwrap();
+    let listing = sandbox.run("--tables table.toml --model MyCPU list-groups mine.toml").exits(0);
+    assert!(listing.stdout.contains("3 * instructions"), "{}", listing.stdout);
+}

@@ -70,8 +70,8 @@ fn journals_of_an_earlier_boot_are_dropped_unused() {
 fn a_newer_journal_stops_the_run_and_is_kept() {
     let (rig, path, _) = after_a_kill("xeon-e5440,cpus=1", "branches");
     let before = rig.sim.dump();
-    fs::write(&path, r#"{"version":2,"cpus":"in some other form"}"#).unwrap();
-    assert!(matches!(rig.refusal("branch-misses"), Error::NewerJournal { version: 2, .. }));
+    fs::write(&path, r#"{"version":3,"cpus":"in some other form"}"#).unwrap();
+    assert!(matches!(rig.refusal("branch-misses"), Error::NewerJournal { version: 3, .. }));
     assert!(path.exists());
     rig.assert_restored(&before);
 }

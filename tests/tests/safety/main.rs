@@ -4,9 +4,12 @@
 mod access;
 mod crashes;
 mod families;
+mod firmware;
+mod group_pairs;
 mod journals;
 mod machines;
 mod numbers;
+mod occupied;
 mod parsers;
 mod placement;
 mod rig;

@@ -271,6 +271,7 @@ pub fn happened(name: &str, cpu: Cpu, before: &Truth, after: &Truth) -> u64 {
     match name {
         "instructions" | "r00c0" => did.instructions,
         "cycles" => did.cycles,
+        "ref-cycles" => did.reference_cycles(),
         "branches" | "r00c4" => did.branches,
         "branch-misses" => did.branch_misses,
         "flops" => did.flops,

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use pmu_core::cpu::{Cpu, CpuSet};
@@ -24,11 +24,47 @@ pub type Hook = Box<dyn FnMut(Moment) -> io::Result<()> + Send>;
 pub struct Tap {
     simulator: Simulator,
     hook: Arc<Mutex<Option<Hook>>>,
+    scheduler: Arc<(Mutex<Scheduler>, Condvar)>,
+    /// A count register that reads zero, as one does that a hypervisor does not back.
+    pub unbacked: Option<u32>,
+    pub tickless: CpuSet,
+}
+
+#[derive(Default)]
+struct Scheduler {
+    /// The CPUs on which no thread gets any time.
+    occupied: CpuSet,
+    /// The threads that are to move, and where to.
+    fetched: Vec<(i32, Cpu)>,
+    /// Every CPU that a thread has pinned itself to.
+    visited: CpuSet,
 }
 
 impl Tap {
     pub fn new(simulator: Simulator) -> Tap {
-        Tap { simulator, hook: Arc::default() }
+        Tap { simulator, hook: Arc::default(), scheduler: Arc::default(), unbacked: None, tickless: CpuSet::default() }
+    }
+
+    /// Has a real-time task take `cpu` for good.
+    pub fn occupy(&self, cpu: Cpu) {
+        self.scheduler.0.lock().unwrap().occupied.insert(cpu);
+    }
+
+    pub fn visited(&self) -> CpuSet {
+        self.scheduler.0.lock().unwrap().visited.clone()
+    }
+
+    /// Holds a thread that is on an occupied CPU until it is fetched.
+    fn await_turn(&self) {
+        let (me, here) = (nix::unistd::gettid().as_raw(), self.simulator.current_cpu().unwrap());
+        let (scheduler, moved) = &*self.scheduler;
+        let mut scheduler = scheduler.lock().unwrap();
+        while scheduler.occupied.contains(here) {
+            match scheduler.fetched.iter().position(|(thread, _)| *thread == me) {
+                Some(at) => return self.simulator.pin(scheduler.fetched.remove(at).1).unwrap(),
+                None => scheduler = moved.wait(scheduler).unwrap(),
+            }
+        }
     }
 
     pub fn set(&self, hook: Option<Hook>) {
@@ -49,7 +85,7 @@ struct Device(Tap, Box<dyn MsrDevice>);
 
 impl MsrDevice for Device {
     fn read(&self, msr: u32) -> io::Result<u64> {
-        self.1.read(msr)
+        self.1.read(msr).map(|value| if self.0.unbacked == Some(msr) { 0 } else { value })
     }
 
     fn write(&self, msr: u32, value: u64) -> io::Result<()> {
@@ -71,7 +107,7 @@ impl Machine for Tap {
         online_cpus() -> io::Result<CpuSet>;
         allowed_cpus() -> io::Result<CpuSet>;
         domain(cpu: Cpu, level: Level) -> u32;
-        pin(cpu: Cpu) -> io::Result<()>;
+        present_cpus() -> io::Result<CpuSet>;
         current_cpu() -> Option<Cpu>;
         switches() -> Option<u64>;
         cpuid(leaf: u32, subleaf: u32) -> [u32; 4];
@@ -79,6 +115,7 @@ impl Machine for Tap {
         grant_rdpmc(cpu: Cpu) -> Result<RdpmcGrant, RdpmcRefusal>;
         rdtsc() -> u64;
         run_loop(iterations: u32) -> ();
+        take_interrupt(cpu: Cpu) -> ();
         run_chase(chase: Chase, loads: u32) -> io::Result<()>;
         models(cpu: Cpu, counter: u32) -> bool;
         setting(setting: Setting) -> Option<String>;
@@ -88,11 +125,29 @@ impl Machine for Tap {
         state_directory() -> PathBuf;
     }
 
+    fn tickless_cpus(&self) -> CpuSet {
+        self.tickless.clone()
+    }
+
+    fn pin(&self, cpu: Cpu) -> io::Result<()> {
+        self.scheduler.0.lock().unwrap().visited.insert(cpu);
+        self.simulator.pin(cpu).map(|()| self.await_turn())
+    }
+
+    /// Without an occupied CPU it moves nothing, so that a busy host changes no result.
+    fn fetch_thread(&self, thread: i32) -> bool {
+        let mut scheduler = self.scheduler.0.lock().unwrap();
+        scheduler.fetched.push((thread, self.simulator.current_cpu().unwrap()));
+        self.scheduler.1.notify_all();
+        !scheduler.occupied.is_empty()
+    }
+
     fn open_msr(&self, cpu: Cpu) -> io::Result<Box<dyn MsrDevice>> {
         Ok(Box::new(Device(self.clone(), self.simulator.open_msr(cpu)?)))
     }
 
     fn rdpmc(&self, index: u32) -> Option<u64> {
+        self.await_turn();
         if let Some(hook) = self.hook.lock().unwrap().as_mut() {
             hook(Moment::BeforeRdpmc).ok()?;
         }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod counts;
+mod gaps;
 mod profiles;
 mod regions;
 mod report;
@@ -28,6 +29,8 @@ enum Needs {
     MsrPmu,
     /// Perf events for processes, on a virtual machine with no PMU.
     NoPmu,
+    /// The same for whole CPUs.
+    NoPmuAndCpus,
     /// To be root where others may count user mode only.
     RootAndParanoid,
 }
@@ -53,6 +56,7 @@ impl Needs {
                 let is_virtual = setting("/proc/cpuinfo").contains(" hypervisor");
                 Needs::Processes.are_met() && is_virtual && !has_pmu("cpu") && !has_pmu("cpu_core")
             }
+            Needs::NoPmuAndCpus => Needs::NoPmu.are_met() && Needs::Cpus.are_met(),
             Needs::RootAndParanoid => {
                 let is_root = nix::unistd::geteuid().is_root();
                 is_root && Needs::Cpus.are_met() && setting("/proc/sys/kernel/perf_event_paranoid").trim() == "2"
@@ -84,6 +88,13 @@ fn main() -> ExitCode {
     if workload::run_if_asked() {
         return ExitCode::SUCCESS;
     }
-    let trials = [commands::trials(), counts::trials(), profiles::trials(), regions::trials(), simulated::trials()];
+    let trials = [
+        commands::trials(),
+        counts::trials(),
+        gaps::trials(),
+        profiles::trials(),
+        regions::trials(),
+        simulated::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }

@@ -184,7 +184,7 @@ fn bad_requests_say_what_to_do() {
     sandbox.run("record").exits(2).says("-p PID");
     sandbox.run("report").exits(2).says("pmuctl record");
     sandbox.run("--simulate zen4 record -a").exits(2).says("perf backend");
-    fs::write(sandbox.path().join("newer"), b"pmuctl profile\n\x02\0\0\0").unwrap();
+    fs::write(sandbox.path().join("newer"), b"pmuctl profile\n\x03\0\0\0").unwrap();
     sandbox.run("report newer").exits(2).says("newer pmuctl");
 }
 

@@ -6,11 +6,13 @@ use pmu_core::{Meter, ThreadCounters, region};
 use pmu_tests::{Record, Sandbox};
 
 const ARGUMENT: &str = "--mark-regions";
+const CROWD: &str = "--mark-regions-in-500-threads";
 const PAGES: u64 = 64;
 
 crate::trials! {
     Processes: regions_nest_and_survive_a_kill,
     Processes: a_command_without_markers_is_told_so,
+    Processes: threads_beyond_the_limit_on_descriptors_are_counted_or_marked,
     Processes: a_closure_is_measured,
     Processes: more_events_than_a_region_holds_are_refused_before_the_command_runs,
 }
@@ -32,6 +34,15 @@ fn fault(pages: u64) {
 
 /// Is the measured command, if it was started as that.
 pub fn run_if_asked() {
+    if std::env::args().nth(1).as_deref() == Some(CROWD) {
+        let all_are_inside = std::sync::Barrier::new(500);
+        let work = || {
+            let _region = region("work");
+            all_are_inside.wait();
+        };
+        std::thread::scope(|scope| (0..500).for_each(|_| drop(scope.spawn(work))));
+        std::process::exit(0);
+    }
     if std::env::args().nth(1).as_deref() != Some(ARGUMENT) {
         return;
     }
@@ -92,4 +103,23 @@ fn a_closure_is_measured() {
     let (length, counts) = counters.measure(map_and_touch).unwrap();
     assert_eq!((length, overhead.get(0)), (64 << 20, Some(0)));
     assert!((16..24).contains(&counts.less(&overhead).get(0).unwrap()));
+}
+
+fn threads_beyond_the_limit_on_descriptors_are_counted_or_marked() {
+    let sandbox = Sandbox::on_host();
+    let run = |limit: &str| {
+        let script = format!("ulimit {limit}; exec \"$0\" {CROWD}");
+        let program = std::env::current_exe().unwrap();
+        crate::report::Report::of(
+            &sandbox,
+            "--regions -e page-faults:u",
+            &["sh", "-c", &script, program.to_str().unwrap()],
+        )
+    };
+    let soft = run("-Sn 256");
+    assert_eq!((soft.sum("calls"), soft.column("calls", "state")), (500.0, vec!["ok"]));
+    let hard = run("-n 256");
+    assert!(hard.sum("calls") < 500.0);
+    assert_eq!(hard.column("calls", "state"), ["at-least"]);
+    hard.output.says("ulimit -n");
 }

@@ -93,27 +93,25 @@ fn grouping(args: &Stat, target: &Target) -> Result<Grouping> {
     }
 }
 
+/// Stops the watchdog if asked to, until the result is dropped. That comes before any planning, which
+/// counts on its counter, and after signals are caught, so that none can leave it stopped.
+fn pause_watchdog(host: &Host<'_>, args: &Stat, _: &Signals) -> Result<Option<WatchdogPause>> {
+    Ok(if args.counted.stop_watchdog { WatchdogPause::begin(host.machine()?, &host.processor)? } else { None })
+}
+
 /// Returns the command's exit status, or 0 without one.
 pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
     host.note_missing_table();
-    // Before the watchdog stops, so that a signal cannot leave it stopped.
-    let signals = Signals::catch()?;
-    // Before any planning, which counts on its counter.
-    let pause = match args.counted.stop_watchdog {
-        true => WatchdogPause::begin(host.machine()?, &host.processor)?,
-        false => None,
-    };
-    let status = if args.regions { regions::run(host, args, &signals) } else { count(host, args, &signals) };
-    let resumed = pause.map_or(Ok(()), WatchdogPause::end);
-    status.and_then(|status| Ok(resumed.map(|()| status)?))
-}
-
-fn count(host: &Host<'_>, args: &Stat, signals: &Signals) -> Result<u8> {
+    if args.regions {
+        return regions::run(host, args);
+    }
     let selection = selection(host, args)?;
     let (target, pin) = target(host, args)?;
     let grouping = grouping(args, &target)?;
     let mut sink =
         if args.command.is_empty() { Sink::open(host.common)? } else { Sink::open_or(host.common, std::io::stderr())? };
+    let signals = &Signals::catch()?;
+    let _pause = pause_watchdog(host, args, signals)?;
     let everything = || vec![(0..selection.events.len()).collect()];
     let sets: Vec<Vec<usize>> = if args.exact {
         sets(&**host.machine()?, &host.processor, &selection.events, &selection.bundles())

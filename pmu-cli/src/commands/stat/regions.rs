@@ -117,13 +117,16 @@ impl Gathered<'_> {
 }
 
 /// Returns the command's exit status.
-pub fn run(host: &Host<'_>, args: &Stat, signals: &Signals) -> Result<u8> {
+pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
     if host.is_simulated() || host.common.backend == Backend::Msr || host.common.cpus.is_some() {
         return Err(usage(
             "regions follow threads, which takes the perf backend; drop -C, --backend msr and --simulate. With no PMU, `-e page-faults` and the default still work",
         ));
     }
     let machine = host.machine()?;
+    let mut sink = Sink::open_or(host.common, std::io::stderr())?;
+    let signals = &Signals::catch()?;
+    let _pause = super::pause_watchdog(host, args, signals)?;
     let selection = selection(host, args)?;
     let is_tsc = |at: &usize| selection.events[*at].kind == Kind::Tsc;
     let tsc = (0..selection.events.len()).find(is_tsc);
@@ -159,7 +162,6 @@ pub fn run(host: &Host<'_>, args: &Stat, signals: &Signals) -> Result<u8> {
     }
 
     let pin = host.pin(args.pin.as_ref())?;
-    let mut sink = Sink::open_or(host.common, std::io::stderr())?;
     let timer = Tsc::new();
     let names: Vec<String> = selection.events.iter().map(|event| event.name.clone()).collect();
     let mut problems = Vec::new();

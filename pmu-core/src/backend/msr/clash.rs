@@ -31,7 +31,11 @@ impl Clash {
             counters.dedup();
             clash.needs.push((held.name.clone(), counters));
             let taken = routes.iter().flat_map(Route::counters).filter(|&counter| !vacancy.is_free(counter));
-            clash.busy.extend(taken.map(|counter| (counter, owners.of(vacancy.site, vacancy.survey, counter))));
+            let owner = |counter| match vacancy.ledger.unbacked.contains(&counter) {
+                true => Owner::Withheld("the hypervisor has no real counter behind it"),
+                false => owners.of(vacancy.site, vacancy.survey, counter),
+            };
+            clash.busy.extend(taken.map(|counter| (counter, owner(counter))));
             let remarks = [
                 (
                     routes.iter().any(|route| route.extra.is_some()),

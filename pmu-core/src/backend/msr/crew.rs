@@ -39,7 +39,7 @@ struct Post {
 /// What all the threads share.
 struct Board {
     rhythm: Rhythm,
-    /// How many orders are out.
+    /// How many orders are out, so that only the last thread to finish wakes the caller.
     working: AtomicUsize,
     /// The errors and panics, with the CPU of each.
     failures: Mutex<Vec<(Cpu, thread::Result<Error>)>>,
@@ -227,7 +227,7 @@ impl Crew {
     }
 
     fn wait(&self) {
-        let is_working = || self.board.working.load(Ordering::Acquire) > 0;
+        let is_working = || self.members.iter().any(|member| member.post.has_order.load(Ordering::Acquire));
         let mut last_seen = Vec::new();
         while is_working() {
             let began = Instant::now();

@@ -230,7 +230,7 @@ impl Driver {
         let still_wanted = others.is_some_and(|others| others.in_force().any(|other| other.watchdog_stopped));
         if journal.watchdog_stopped && !still_wanted {
             // It comes back even if a register could not: it takes its counter regardless.
-            self.machine.set_watchdog(true).map_err(Error::Watchdog)?;
+            self.switch_watchdog(true)?;
         }
         journal.watchdog_stopped = false;
         outcome

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::cpu::Cpu;
 use crate::machine::Level;
 use crate::plan::{Claim, Role};
-use crate::pmu::{Encoded, Field, Pmu};
+use crate::pmu::{Counter, Encoded, Field, Pmu};
 use crate::snapshot::{Mark, State, Tally};
 
 /// The record of one temporary run, or of everything that `program` has set.
@@ -29,15 +29,23 @@ pub enum Unreadable {
 }
 
 impl Journal {
-    const VERSION: u64 = 1;
+    /// Version 2 added borrowed counters, MPERF and unbacked counters.
+    const VERSION: u64 = 2;
 
     pub(super) fn new(boot_id: String) -> Journal {
-        Journal {
-            version: Journal::VERSION,
-            boot_id,
-            pid: std::process::id(),
-            watchdog_stopped: false,
-            cpus: Vec::new(),
+        Journal { version: 1, boot_id, pid: std::process::id(), watchdog_stopped: false, cpus: Vec::new() }
+    }
+
+    /// The journal's file, in the oldest version that can hold it. An earlier pmuctl can then still
+    /// restore it, or says that it cannot.
+    pub(super) fn to_bytes(&self) -> serde_json::Result<Vec<u8>> {
+        let needs_second = |run: &CpuRun| {
+            let has_mperf = run.events.iter().any(|held| matches!(held.nature, Nature::Mperf(_)));
+            has_mperf || run.claims().any(Claim::is_borrowed) || !run.unbacked.is_empty()
+        };
+        match if self.cpus.iter().any(needs_second) { 2 } else { 1 } {
+            version if version == self.version => serde_json::to_vec(self),
+            version => serde_json::to_vec(&Journal { version, ..self.clone() }),
         }
     }
 
@@ -86,6 +94,9 @@ pub(super) struct CpuRun {
     pub events: Vec<Held>,
     /// Claims that are held for a moment during set-up.
     pub scratch: Vec<Claim>,
+    /// The counters that a hypervisor does not back, which no event is moved to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unbacked: Vec<Counter>,
 }
 
 /// One event on one CPU.
@@ -188,11 +199,18 @@ pub(super) fn is_gap(state: State) -> bool {
 
 impl CpuRun {
     pub fn new(cpu: Cpu, now: u64, events: Vec<Held>) -> CpuRun {
-        CpuRun { cpu, started: now, polled: now, revision: 0, primed: false, events, scratch: Vec::new() }
+        let (scratch, unbacked) = Default::default();
+        CpuRun { cpu, started: now, polled: now, revision: 0, primed: false, events, scratch, unbacked }
     }
 
     pub fn claims(&self) -> impl Iterator<Item = &Claim> {
         self.events.iter().flat_map(Held::claims).chain(&self.scratch)
+    }
+
+    /// Whether set-up holds a counter that no event needs.
+    pub fn has_spare_scratch(&self) -> bool {
+        let is_needed = |counter| self.events.iter().flat_map(Held::claims).any(|claim| claim.counter == counter);
+        self.scratch.iter().any(|claim| !is_needed(claim.counter))
     }
 
     pub fn is_same_run(&self, other: &CpuRun) -> bool {

@@ -188,27 +188,47 @@ impl<'a> Planner<'a> {
         }
         let mut runs = self.distribute(&kept, now)?;
         for run in &mut runs {
-            if matches!(overflow, Overflow::Rotate(_)) {
-                self.split_large_sums(run)?;
+            match (self.place(run, overflow, |_| true), overflow) {
+                (Err(Error::DoesNotFit(_)), Overflow::Rotate(bundles)) => {
+                    self.make_room(run, &bundles.concat())?;
+                    self.place(run, overflow, |_| true)?;
+                }
+                (placed, _) => placed?,
             }
-            self.place(run, overflow, |_| true)?;
         }
         Ok((runs, kept))
     }
 
-    /// Lets the terms of a sum take turns, where they outnumber the free counters.
-    fn split_large_sums(&mut self, run: &mut CpuRun) -> Result<()> {
-        if run.events.iter().all(|held| held.parts.len() < 2) {
-            return Ok(());
-        }
+    /// Deals with the events that do not fit even alone. A sum's terms take turns. One of a metric's
+    /// `operands` whose every counter is taken goes without, as long as something else counts.
+    fn make_room(&mut self, run: &mut CpuRun, operands: &[usize]) -> Result<()> {
         let terms: Vec<Encoded> = run.events.iter().flat_map(|held| &held.parts).map(|part| part.event).collect();
-        run.events = self.with_vacancy(run.cpu, &terms, |vacancy, _| {
-            let pieces = |held: &Held| {
-                let routes = held.parts.iter().map(|part| vacancy.routes(&part.event)).collect();
-                if Schedule::together(&[routes]).is_some() { vec![held.clone()] } else { held.split().collect() }
-            };
-            run.events.iter().flat_map(pieces).collect()
+        let (events, notices) = self.with_vacancy(run.cpu, &terms, |vacancy, owners| {
+            let (mut events, mut notices) = (Vec::new(), Vec::new());
+            for mut held in run.events.iter().cloned() {
+                let routes: Vec<Vec<Route>> = held.parts.iter().map(|part| vacancy.routes(&part.event)).collect();
+                if routes.iter().any(Vec::is_empty) && held.row.is_some_and(|(_, event)| operands.contains(&event)) {
+                    notices.push(Notice::NoCounter {
+                        event: held.name.clone(),
+                        clash: Clash::new(vacancy, owners, &[&mut held]),
+                    });
+                    events
+                        .push(Held { row: held.row, ..Held::new(&held.name, Nature::Silent(State::Unsupported), &[]) });
+                } else if Schedule::together(&[routes]).is_some() {
+                    events.push(held);
+                } else {
+                    events.extend(held.split());
+                }
+            }
+            (events, notices)
         })?;
+        if events.iter().any(|held| !held.parts.is_empty()) {
+            run.events = events;
+            // The first CPU's stand for all.
+            if !self.notices.iter().any(|notice| matches!(notice, Notice::NoCounter { .. })) {
+                self.notices.extend(notices);
+            }
+        }
         Ok(())
     }
 
@@ -351,7 +371,9 @@ fn fall_back_on_mperf(vacancy: &Vacancy<'_>, held: &mut Held) {
     let [part] = &held.parts[..] else { return };
     let Encoded { user, kernel, bits, .. } = part.event;
     let is_reference = pmu.fixed_counter(&part.event) == Some(Counter::Fixed(2)) && user && kernel && !bits.any_thread;
-    if is_reference && pmu.identity.advertised.has_mperf && vacancy.routes(&part.event).is_empty() {
+    // Knights Landing's and Knights Mill's ticks once in 1,024 cycles, as turbostat knows.
+    let is_coarse = pmu.identity.is_intel() && matches!((pmu.identity.family, pmu.identity.model), (6, 0x57 | 0x85));
+    if is_reference && pmu.identity.advertised.has_mperf && !is_coarse && vacancy.routes(&part.event).is_empty() {
         (held.nature, held.parts) = (Nature::Mperf(0), Vec::new());
     }
 }

@@ -25,11 +25,10 @@ pub(super) struct Findings {
 }
 
 impl Probe {
-    /// One counter on the first CPU that has a reader on it; under a hypervisor, every free one.
+    /// One counter, or under a hypervisor every free one, on a CPU with a reader on it if there is one.
     pub fn plan(session: &Session, planner: &mut Planner<'_>) -> Result<Probe> {
-        let Some(cpu) = session.crew.readers().find(|reader| reader.is_pinned()).map(|reader| reader.run.cpu) else {
-            return Ok(Probe(None));
-        };
+        let pinned = session.crew.readers().find(|reader| reader.is_pinned()).map(|reader| reader.run.cpu);
+        let Some(cpu) = pinned.or(session.cpus.first()) else { return Ok(Probe(None)) };
         let pmu = session.driver.chip.pmu(cpu)?;
         let terms = terms(pmu, "instructions");
         let Ok([term, ..]) = terms.as_deref() else { return Ok(Probe(None)) };
@@ -50,10 +49,15 @@ impl Probe {
         let task = move |reader: &mut Reader| {
             let claims: Vec<&Claim> = claims.iter().collect();
             reader.apply(&claims)?;
-            machine.run_loop(ITERATIONS);
+            if reader.is_pinned() {
+                machine.run_loop(ITERATIONS);
+            }
+            if !reader.is_pinned() {
+                machine.take_interrupt(cpu);
+            }
             for claim in &claims {
                 let value = reader.pmu().wiring(claim.counter).value;
-                if reader.registers.read(value)? == 0 && machine.models(cpu, value) && reader.is_pinned() {
+                if reader.registers.read(value)? == 0 && machine.models(cpu, value) {
                     found.lock().unwrap_or_else(PoisonError::into_inner).push(claim.counter);
                 }
             }

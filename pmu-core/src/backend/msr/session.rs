@@ -218,11 +218,15 @@ impl Session {
         }
         self.note_occupied();
         if self.grant.is_some() && self.crew.readers().any(|reader| !reader.may_rdpmc) {
-            self.crew.readers().for_each(|mut reader| reader.may_rdpmc = false);
-            self.grant = None;
-            self.notices.push(Notice::ReadsThroughDevice { reason: "the instruction faulted".to_owned() });
+            self.give_up_grant("the instruction faulted".to_owned());
         }
         Ok(())
+    }
+
+    pub(super) fn give_up_grant(&mut self, reason: String) {
+        self.crew.readers().for_each(|mut reader| reader.may_rdpmc = false);
+        self.grant = None;
+        self.notices.push(Notice::ReadsThroughDevice { reason });
     }
 
     /// Reads, and replaces lost counters. The time that takes falls in the stretch that was lost.

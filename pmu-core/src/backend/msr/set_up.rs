@@ -112,6 +112,21 @@ impl Session {
         }
     }
 
+    /// With the right to run `rdpmc`, this process's first run on a CPU makes the kernel zero the
+    /// counters that perf once used there. That must not be still to come when counting starts.
+    fn give_up_unsafe_grant(&mut self) -> Result<()> {
+        let remote = self.crew.readers().filter(|reader| reader.remote.get());
+        let unvisited: CpuSet = remote.map(|reader| reader.run.cpu).collect();
+        if self.grant.is_none() || unvisited.is_empty() {
+            return Ok(());
+        }
+        let at_risk = unvisited.intersection(&self.driver.machine.allowed_cpus().map_err(Error::CpuList)?);
+        if !at_risk.is_empty() {
+            self.give_up_grant(format!("with it, the kernel could zero the counters of {}", at_risk.phrase()));
+        }
+        Ok(())
+    }
+
     pub(super) fn set_up(&mut self, request: &Request<'_>, standing: bool) -> Result<()> {
         let driver = self.driver.clone();
         let lock = driver.store.lock()?;
@@ -125,6 +140,8 @@ impl Session {
         let staying = journals.standing.cpus.iter().filter(|run| !is_replaced(run.cpu));
         let running = staying.chain(journals.live.iter().flat_map(|(_, journal)| &journal.cpus));
         self.hire(request.cpus.iter().map(|cpu| CpuRun::new(cpu, 0, Vec::new())).collect(), request.access, running)?;
+
+        self.give_up_unsafe_grant()?;
 
         let mut planner = Planner::new(&driver.chip, request.cpus)?;
         planner.respect(&journals, is_replaced);
@@ -155,15 +172,21 @@ impl Session {
         self.notices.append(&mut planner.notices);
         self.note_unsupported(&events);
         self.names = events.iter().map(|event| event.name.clone()).collect();
+        let holds_too_much = self.crew.readers().any(|reader| reader.run.has_spare_scratch());
         self.start_counters(&preludes, findings.counts)?;
-        if standing { self.make_standing(&lock, journals) } else { Ok(()) }
+        match (standing, holds_too_much) {
+            (true, _) => self.make_standing(&lock, journals),
+            (false, true) => self.save(&lock),
+            (false, false) => Ok(()),
+        }
     }
 
     /// Gives each reader its run, and journals them.
     fn adopt_plan(&mut self, lock: &Lock, runs: Vec<CpuRun>, preludes: &[Prelude], probe: &Probe) -> Result<()> {
         for ((mut reader, run), prelude) in self.crew.readers().zip(runs).zip(preludes) {
             let scratch = probe.claims_on(run.cpu).iter().chain(&prelude.claims).cloned().collect();
-            reader.run = CpuRun { primed: self.grant.is_some() && reader.is_pinned(), scratch, ..run };
+            let unbacked = self.unbacked.clone();
+            reader.run = CpuRun { primed: self.grant.is_some() && reader.is_pinned(), scratch, unbacked, ..run };
         }
         self.save(lock)
     }
@@ -174,10 +197,7 @@ impl Session {
         if asked && self.driver.machine.has_watchdog() {
             self.watchdog_stopped = true;
             self.save(lock)?;
-            if let Err(cause) = self.driver.machine.set_watchdog(false) {
-                self.watchdog_stopped = false;
-                return Err(Error::Watchdog(cause));
-            }
+            self.driver.switch_watchdog(false).inspect_err(|_| self.watchdog_stopped = false)?;
         }
         Ok(())
     }

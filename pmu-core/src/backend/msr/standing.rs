@@ -45,6 +45,7 @@ impl Driver {
         notices.extend((cpus.is_none() && !left_out.is_empty()).then_some(Notice::OutsideCpuset { cpus: left_out }));
         session.origin = runs.iter().map(|run| run.started).min().unwrap_or(0);
         session.sampled = session.origin;
+        session.unbacked.clone_from(&runs[0].unbacked);
         session.hire(runs, access, journals.in_force().flat_map(|journal| &journal.cpus))?;
         session.cpus = selected;
         session.tenure = Tenure::Standing { file: journals.standing_file, saved: self.now() };

@@ -176,7 +176,7 @@ impl Store {
             let mut file = File::from(openat(&self.folder, DRAFT, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
             file.set_permissions(fs::Permissions::from_mode(0o640))?;
             file.try_lock()?;
-            file.write_all(&serde_json::to_vec(journal)?)?;
+            file.write_all(&journal.to_bytes()?)?;
             renameat(&self.folder, DRAFT, &self.folder, name)?;
             Ok(file)
         };

@@ -1,4 +1,4 @@
-//! Stops the NMI watchdog for counters that the kernel programs.
+//! Stopping and starting the NMI watchdog.
 
 use std::sync::Arc;
 
@@ -6,9 +6,22 @@ use super::driver::Driver;
 use super::session::Session;
 use super::set_up::Request;
 use crate::backend::Counters;
-use crate::cpu::{CpuSet, Processor};
+use crate::cpu::{CpuSet, Processor, first_occupied};
 use crate::error::{Error, ErrorKind, Result};
 use crate::machine::Machine;
+
+impl Driver {
+    /// The kernel switches the watchdog by a task on each CPU but the tickless ones, and would wait
+    /// for an occupied one without end, deaf to signals.
+    pub(super) fn switch_watchdog(&self, running: bool) -> Result<()> {
+        let machine = &*self.machine;
+        if !machine.is_simulated() {
+            let watched = machine.online_cpus().map_err(Error::CpuList)?.without(&machine.tickless_cpus());
+            first_occupied(machine, &watched)?.map_or(Ok(()), |cpu| Err(Error::WatchdogBlocked(cpu)))?;
+        }
+        machine.set_watchdog(running).map_err(Error::Watchdog)
+    }
+}
 
 /// Keeps the NMI watchdog stopped. It is journalled like any run, and reaches no register.
 pub struct WatchdogPause(Session);

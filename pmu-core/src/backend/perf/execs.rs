@@ -13,15 +13,14 @@ use super::Target;
 use super::open::attributes_of;
 use super::rings::{self, Ring, Writers};
 use super::threads::threads;
-use crate::backend::gaps::Gaps;
-use crate::backend::{Gap, Notice};
+use crate::backend::gaps::{Gap, Gaps};
 use crate::event::KernelEvent;
 use crate::machine::Machine;
 use crate::sys::perf_event::Attributes;
 
-/// A ring holds about 70 execs.
-const RING_PAGES: usize = 8;
-pub(super) const DRAIN_PERIOD: Duration = Duration::from_millis(50);
+/// A ring holds about 250 execs, which take a CPU well over the drain period.
+const RING_PAGES: usize = 32;
+pub(super) const DRAIN_PERIOD: Duration = Duration::from_millis(20);
 /// Running processes need one for each thread and CPU.
 const MOST_DESCRIPTORS: usize = 4096;
 
@@ -40,7 +39,6 @@ pub(super) struct ExecLog {
     horizon: u64,
     /// The threads that have not mapped their new program yet.
     starting: HashMap<u32, String>,
-    pub has_losses: bool,
 }
 
 impl ExecLog {
@@ -54,10 +52,7 @@ impl ExecLog {
             }
             abi::PERF_RECORD_MMAP => (half(12)?, Step::Map),
             abi::PERF_RECORD_EXIT => (half(16)?, Step::Exit),
-            kind => {
-                self.has_losses |= kind == abi::PERF_RECORD_LOST;
-                return None;
-            }
+            _ => return None,
         };
         self.steps.push((u64::from_le_bytes(*record.last_chunk()?), thread, step));
         Some(())
@@ -134,14 +129,15 @@ impl ExecWatch {
     }
 
     /// Judges everything up to now.
-    pub fn drain(&mut self, gaps: &mut Gaps, notices: &mut Vec<Notice>) {
-        let had_losses = self.log.has_losses;
+    pub fn drain(&mut self, gaps: &mut Gaps) {
         for _ in 0..2 {
             for ring in &mut self.rings {
                 ring.take(&mut self.buffer).for_each(|record| _ = self.log.add(record));
+                if ring.was_full(&self.buffer) {
+                    gaps.add(Gap::MissedExecs);
+                }
             }
             self.log.end_pass(gaps);
         }
-        notices.extend((self.log.has_losses && !had_losses).then_some(Notice::ExecsUnchecked));
     }
 }

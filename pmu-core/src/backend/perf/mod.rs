@@ -209,7 +209,7 @@ impl Counters for PerfCounters {
     }
 
     fn tend(&mut self) -> Result<()> {
-        self.execs.iter_mut().for_each(|execs| execs.drain(&mut self.gaps, &mut self.notices));
+        self.execs.iter_mut().for_each(|execs| execs.drain(&mut self.gaps));
         Ok(())
     }
 

@@ -59,6 +59,13 @@ pub(super) fn map(all: Vec<Writers>) -> io::Result<Vec<Ring>> {
 }
 
 impl Ring {
+    /// Whether the kernel may have had no room for more than `taken`. Its own record of a loss comes
+    /// only with the next record, and there may be none.
+    pub fn was_full(&self, taken: &[u8]) -> bool {
+        const LONG_RECORD: usize = 512;
+        taken.len() + LONG_RECORD > self.memory.ring_bytes()
+    }
+
     /// The records that are waiting, each with its header. They are copied to `buffer`.
     pub fn take<'a>(&mut self, buffer: &'a mut Vec<u8>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.memory.take_ring(buffer);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings as abi;
@@ -16,10 +17,11 @@ use super::rings::{self, Ring, Writers, for_live_tasks};
 use super::threads::attach_to_all;
 use crate::backend::gaps::Gaps;
 use crate::backend::{Gap, Notice, require_pmu};
-use crate::cpu::{Cpu, CpuSet, Processor};
+use crate::cpu::{Cpu, CpuSet, Processor, select_cpus};
 use crate::error::{Absence, Error, Result, errno};
 use crate::event::{Event, EventError, KernelEvent, Kind};
 use crate::machine::Machine;
+use crate::sys::Linux;
 use crate::sys::perf_event::{Attributes, PerfEvent};
 
 const RING_PAGES: usize = 256;
@@ -201,7 +203,11 @@ impl Order<'_> {
         let descriptors = rings.iter().flat_map(|ring| &ring.descriptors);
         descriptors.filter(|_| *self.target != Target::Commands).try_for_each(PerfEvent::enable).map_err(refused)?;
         notices.dedup();
-        let (execs, mut gaps, record): (_, Gaps, _) = Default::default();
+        let (execs, record) = Default::default();
+        let machine: Arc<dyn Machine> = Arc::new(Linux::untouched());
+        // Tasks may move to any CPU that comes online.
+        let is_everywhere = select_cpus(&*machine, None)?.without(self.cpus).is_empty();
+        let mut gaps = if is_everywhere { Gaps::of_machine(&machine, self.cpus) } else { Gaps::default() };
         if !is_whole {
             gaps.add(Gap::MissedThreads);
         }
@@ -274,6 +280,7 @@ impl Sampler {
             }
         }
         self.execs.end_pass(&mut self.gaps);
+        self.gaps.look();
         Ok(())
     }
 

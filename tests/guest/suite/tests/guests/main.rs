@@ -13,17 +13,21 @@ mod access;
 mod awkward_machines;
 mod backends;
 mod counts;
+mod crowded;
 mod doctor;
 mod families;
 mod harness;
 mod hotplug;
+mod isolation;
 mod kernel;
 mod library;
+mod precision;
 mod profile;
 mod restoring;
 mod screen;
 mod serving;
 mod sharing;
+mod shortages;
 mod stat;
 
 fn main() -> std::process::ExitCode {
@@ -45,6 +49,10 @@ fn main() -> std::process::ExitCode {
         screen::checks,
         library::checks,
         profile::checks,
+        precision::checks,
+        isolation::checks,
+        crowded::checks,
+        shortages::checks,
     ];
     runner::run(&topics.iter().flat_map(|checks| checks()).collect::<Vec<_>>())
 }

@@ -55,7 +55,12 @@ fn status_names_every_owner(guest: &mut Session) -> Result<()> {
     )?;
     let watch = format!("pmuctl {}", named_number(&output.stderr, "watch")?);
     let held = holders(&output.stdout)?;
-    ensure!(held.len() == 4 && held[..2] == ["0: probably the NMI watchdog", "1: unknown"], "{held:?}");
+    ensure!(
+        held.len() == 4
+            && held[..2]
+                == ["0: probably the NMI watchdog", "1: probably firmware or a tool that writes the registers"],
+        "{held:?}"
+    );
     crate::session::says(&held[2..].join("\n"), &[": program", &watch])
 }
 
