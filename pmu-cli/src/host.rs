@@ -11,7 +11,7 @@ use pmu_calibrate::Store;
 use pmu_core::Linux;
 use pmu_core::backend::Notice;
 use pmu_core::backend::msr::Driver;
-use pmu_core::cpu::{CpuSet, CpuidDump, Identity, Processor, select_cpus};
+use pmu_core::cpu::{CpuSet, CpuidDump, Identity, Processor, outside_cpuset, select_cpus};
 use pmu_core::event::{Event, split_list};
 use pmu_core::machine::Machine;
 use pmu_core::metric::{Group, Groups, Selection};
@@ -242,11 +242,11 @@ impl<'a> Host<'a> {
         Ok(None)
     }
 
-    /// Tells the user if `cpus`, which stand for the whole machine, lack some that are online.
-    pub fn note_outside_cpuset(&self, cpus: &CpuSet) {
-        let online =
-            self.running().filter(|_| self.common.cpus.is_none()).and_then(|machine| machine.online_cpus().ok());
-        if let Some(cpus) = online.map(|online| online.without(cpus)).filter(|outside| !outside.is_empty()) {
+    /// Tells the user if the default choice of CPUs lacks some that are online.
+    pub fn note_outside_cpuset(&self) {
+        let machine = self.running().filter(|_| self.common.cpus.is_none());
+        if let Some(cpus) = machine.and_then(|machine| outside_cpuset(&**machine).ok()).filter(|cpus| !cpus.is_empty())
+        {
             crate::output::note(Notice::OutsideCpuset { cpus });
         }
     }

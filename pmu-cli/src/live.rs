@@ -9,7 +9,7 @@ use pmu_core::backend::{Backend, Counters, Notice, count_cpus};
 use pmu_core::cpu::CpuSet;
 use pmu_core::event::Event;
 use pmu_core::machine::Setting;
-use pmu_core::metric::Selection;
+use pmu_core::metric::{Input, Selection};
 use pmu_core::plan::Overflow;
 use pmu_core::sheet::Sheet;
 use pmu_core::snapshot::Snapshot;
@@ -22,7 +22,7 @@ use crate::pacer::Pacer;
 const OVERVIEW: [&str; 6] = ["cycles", "instructions", "l1d-misses", "llc-misses", "dtlb-misses", "branch-misses"];
 
 const KERNEL_LOG: &str = "each turn writes registers, for which the kernel logs three lines every 30 s; to stop that, \
-    write `on` to /sys/module/msr/parameters/allow_writes, or use --backend perf";
+    write `on` to /sys/module/msr/parameters/allow_writes";
 
 pub struct Live {
     counters: Box<dyn Counters>,
@@ -53,7 +53,11 @@ pub fn start_on_cpus(
 /// The sheet for `selection`, with the stored calibration if a metric needs it.
 pub fn sheet(host: &Host<'_>, selection: &Selection, names: &[String], notices: &mut Vec<String>) -> Sheet {
     let mut sheet = Sheet::new(selection, names, &host.processor);
-    if selection.needs_calibration() {
+    let needs_it_on = |&kind: &usize| {
+        let mut bindings = selection.metrics.iter().filter_map(|metric| metric.bindings.get(kind)?.as_ref());
+        bindings.any(|binding| binding.inputs.contains(&Input::TlbMissCycles))
+    };
+    if selection.needs_calibration() && host.core_types().map_or(true, |kinds| kinds.iter().any(needs_it_on)) {
         match host.tlb_miss_cycles() {
             Ok(Some(cycles)) => sheet.tlb_miss_cycles = Some(cycles),
             Ok(None) => {

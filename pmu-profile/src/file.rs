@@ -87,6 +87,13 @@ pub(crate) enum Record {
     Gap(String),
 }
 
+pub(crate) fn describe_coverage(event: &str, share: f64) -> String {
+    match share {
+        0.0 => format!("{event} never had a counter, so it has no samples; end the other tool that counts"),
+        _ => format!("{event} had a counter {:.0}% of the time, so its estimates are scaled", 100.0 * share),
+    }
+}
+
 /// Whether the file starts as a profile does.
 pub fn is_profile(path: &Path) -> bool {
     let mut start = [0; MAGIC.len()];

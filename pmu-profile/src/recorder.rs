@@ -11,7 +11,7 @@ use pmu_core::cpu::Cpu;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::binary::{Fingerprint, Fingerprints};
-use crate::file::{Record, SampledEvent, Writer};
+use crate::file::{Record, SampledEvent, Writer, describe_coverage};
 use crate::kernel;
 
 // From Linux's `uapi/linux/perf_event.h`.
@@ -213,19 +213,23 @@ impl<W: Write> Recorder<W> {
     }
 
     /// What has dropped out of the samples so far, a sentence each. The profile has them too.
-    pub fn caveats(&mut self) -> io::Result<&[String]> {
+    pub fn caveats(&mut self) -> io::Result<Vec<String>> {
         self.drain().and_then(|()| self.drain())?;
-        Ok(&self.caveats)
+        let partial =
+            self.partial_coverages().map(|(event, share)| describe_coverage(&self.sampler.names[event], share));
+        Ok(self.caveats.iter().cloned().chain(partial).collect())
+    }
+
+    fn partial_coverages(&self) -> impl Iterator<Item = (usize, f64)> {
+        let all = (0..self.sampler.names.len()).map(|event| (event, self.sampler.coverage(event)));
+        all.filter(|(_, share)| *share < WHOLE_COVERAGE)
     }
 
     /// Ends the file. Returns the numbers of samples that were written and lost.
     pub fn finish(mut self) -> io::Result<(u64, u64)> {
-        self.caveats()?;
-        for event in 0..self.sampler.names.len() {
-            let share = self.sampler.coverage(event);
-            if share < WHOLE_COVERAGE {
-                self.writer.write(&Record::Coverage { event: event as u32, share })?;
-            }
+        self.drain().and_then(|()| self.drain())?;
+        for (event, share) in self.partial_coverages().collect::<Vec<_>>() {
+            self.writer.write(&Record::Coverage { event: event as u32, share })?;
         }
         let mut lost_samples = self.translator.dropped;
         // A ring reports a loss only with its next record, and there may have been none.

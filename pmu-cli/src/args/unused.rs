@@ -21,7 +21,8 @@ struct Uses {
 fn uses(command: &Command, common: &Common, has_screen: bool) -> Uses {
     let is_described = common.model.is_some() || common.cpuid.is_some();
     let writing = Uses { format: true, output: true, ..Uses::default() };
-    let describing = Uses { cpus: true, machine: true, tables: true, ..writing };
+    let is_refused = common.simulate.is_some() && common.backend == Backend::Perf;
+    let describing = Uses { backend: is_refused, cpus: true, machine: true, tables: true, ..writing };
     let on_registers = Uses { backend: !is_described, ..describing };
     let counting = |counted: &Counted| Uses {
         total: true,
@@ -67,13 +68,12 @@ fn uses(command: &Command, common: &Common, has_screen: bool) -> Uses {
 fn own(command: &Command) -> Vec<(&'static str, bool)> {
     match command {
         Command::Program(args) => {
-            let Watch { timing, plain, counted, replay, .. } = &args.watching;
+            let Watch { timing, plain, replay, .. } = &args.watching;
             vec![
                 ("-I", timing.interval.is_some() && !args.watch),
                 ("-n", timing.count.is_some() && !args.watch),
                 ("--plain", *plain && !args.watch),
                 ("--replay", replay.is_some()),
-                ("--stop-watchdog", counted.stop_watchdog && args.dry_run),
             ]
         }
         Command::Report(args) => {

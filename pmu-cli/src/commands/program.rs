@@ -41,7 +41,7 @@ pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
     // From here on a signal must not end the process between two writes.
     let signals = Signals::catch()?;
     let mut session = driver.program(&request)?;
-    host.note_outside_cpuset(&cpus);
+    host.note_outside_cpuset();
     session.take_notices().iter().for_each(note);
     if !args.watch {
         if host.processor.pmus()[0].layout() == Layout::AmdGlobal {
@@ -84,6 +84,10 @@ fn dry_run(host: &Host<'_>, request: &Request<'_>) -> Result<()> {
             .for_each(|reason| note(format_args!("{} is unsupported: {reason}", event.name)));
     }
     let writes = match host.running().map(|_| host.driver()) {
+        Some(Ok(_)) if request.stop_watchdog && host.machine()?.has_watchdog() => {
+            note("the watchdog is not stopped for a dry run, so this assumes that every counter is free");
+            dry_run_idle(&host.processor, request)?
+        }
         Some(Ok(driver)) => driver.dry_run(request)?,
         Some(Err(error)) if !matches!(error.downcast_ref(), Some(Error::Denied(_) | Error::NoPmu(_))) => {
             return Err(error);

@@ -2,13 +2,15 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::sys::stat::fstat;
 use pmu_core::backend::perf::{Rate, Sampler, Sampling, Target};
-use pmu_core::event::{Event, Kind};
+use pmu_core::event::{Event, Kind, split_list};
 use pmu_core::{Absence, Error, machine::Machine};
 use pmu_profile::Recorder;
 use tempfile::{NamedTempFile, TempPath};
@@ -23,6 +25,8 @@ use crate::signals::Signals;
 /// A ring of the full 1 MiB holds this long even at the kernel's top rate with call stacks.
 const DRAIN_PERIOD: Duration = Duration::from_millis(20);
 const DEFAULT_FREQUENCY: u64 = 4_000;
+/// The floor in the kernel's `perf_swevent_start_hrtimer`.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 
 fn target(host: &Host<'_>, args: &Record) -> Result<Target> {
     let names_cpus = args.all_cpus || host.common.cpus.is_some();
@@ -35,10 +39,23 @@ fn target(host: &Host<'_>, args: &Record) -> Result<Target> {
     }
 }
 
-fn rate(args: &Record) -> Result<Rate> {
+fn samples_a_clock(host: &Host<'_>, args: &Record) -> bool {
+    let is_clock =
+        |event: &str| ["cpu-clock", "task-clock"].iter().any(|clock| event.to_ascii_lowercase().starts_with(clock));
+    let has_no_pmu = host.running().is_some_and(|machine| !machine.kernel_has_pmu());
+    args.events.iter().flat_map(|list| split_list(list)).any(is_clock) || args.events.is_empty() && has_no_pmu
+}
+
+fn rate(host: &Host<'_>, args: &Record) -> Result<Rate> {
     const LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
     let most = fs::read_to_string(LIMIT).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(u64::MAX);
     match (args.period, args.frequency) {
+        (Some(period), _) if period < SHORTEST_CLOCK_PERIOD && samples_a_clock(host, args) => {
+            note(format_args!(
+                "the kernel samples a clock once in {SHORTEST_CLOCK_PERIOD} ns at most, so that is the period"
+            ));
+            Ok(Rate::Period(SHORTEST_CLOCK_PERIOD))
+        }
         (Some(period), _) => Ok(Rate::Period(period)),
         (_, Some(frequency)) if frequency > most => {
             Err(usage(format!("the kernel allows at most {most} samples a second; lower -F, or raise {LIMIT}")))
@@ -83,6 +100,11 @@ fn create(path: &Path) -> io::Result<(File, Option<TempPath>)> {
     Ok((file, Some(draft)))
 }
 
+fn is_standard_output(file: &File) -> bool {
+    let identity = |file: &dyn AsFd| fstat(file).ok().map(|file| (file.st_dev, file.st_ino));
+    file.metadata().is_ok_and(|file| !file.file_type().is_char_device()) && identity(file) == identity(&io::stdout())
+}
+
 /// Gives the draft its name. An earlier profile is kept under another.
 fn publish(draft: TempPath, path: &Path) -> io::Result<()> {
     if fs::metadata(path).is_ok_and(|file| file.len() > 0) {
@@ -111,9 +133,9 @@ pub fn run(host: &Host<'_>, args: &Record) -> Result<u8> {
         ));
     }
     let stacks = args.stacks || args.call_graph.is_some();
-    let (target, sampling) = (target(host, args)?, Sampling { rate: rate(args)?, stacks });
-    if let Target::Cpus(cpus) = &target {
-        host.note_outside_cpuset(cpus);
+    let (target, sampling) = (target(host, args)?, Sampling { rate: rate(host, args)?, stacks });
+    if let Target::Cpus(_) = &target {
+        host.note_outside_cpuset();
     }
     let pin = host.pin(args.pin.as_ref())?;
     let signals = Signals::catch()?;
@@ -137,6 +159,10 @@ pub fn run(host: &Host<'_>, args: &Record) -> Result<u8> {
     };
     let unwritable = |error| usage(format!("cannot write {}: {error}", path.display()));
     let (file, draft) = create(path).map_err(unwritable)?;
+    if is_standard_output(&file) {
+        // The command's output would land in the profile.
+        nix::unistd::dup2_stdout(io::stderr())?;
+    }
     let mut recorder = Recorder::new(file, sampler, sampling, description).with_context(unwritten)?;
     adopted.into_iter().try_for_each(|pid| recorder.adopt(pid)).with_context(unwritten)?;
     let mut command = (!args.command.is_empty()).then(|| launch(&args.command, pin.as_ref(), &[])).transpose()?;

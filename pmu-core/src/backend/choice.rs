@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::gaps::Gaps;
-use super::msr::{Driver, Request, WatchdogPause};
+use super::msr::{Access, Driver, Request, WatchdogPause};
 use super::perf::{PerfCounters, Target};
 use super::{Counters, Notice};
-use crate::cpu::Processor;
+use crate::cpu::{Processor, outside_cpuset};
 use crate::error::{Error, Result};
 use crate::event::{Event, Kind};
 use crate::machine::Machine;
@@ -39,8 +39,7 @@ pub fn count_cpus(
     let mut joined = Joined::default();
     if request.is_whole_machine {
         joined.gaps = Gaps::of_machine(machine, request.cpus);
-        let outside = machine.online_cpus().and_then(|online| Ok(online.without(&machine.cpuset()?)));
-        let outside = outside.map_err(Error::CpuList)?;
+        let outside = outside_cpuset(&**machine)?;
         joined.notices.extend((!outside.is_empty()).then_some(Notice::OutsideCpuset { cpus: outside }));
     }
     start_parts(machine, processor, request, backend, &mut joined)?;
@@ -67,6 +66,9 @@ fn start_parts(
     let target = Target::Cpus(request.cpus.clone());
     let perf = |events: &[Event], bundles| PerfCounters::open(&**machine, processor, events, bundles, &target);
     let all_by_perf = |joined: &mut Joined| {
+        joined
+            .notices
+            .extend((request.access != Access::Auto && backend != Backend::Perf).then_some(Notice::AccessUnused));
         if request.stop_watchdog {
             joined.pause = WatchdogPause::begin(machine, processor)?;
         }

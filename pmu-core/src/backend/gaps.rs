@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Notice;
-use crate::cpu::CpuSet;
+use crate::cpu::{CpuSet, outside_cpuset};
 use crate::machine::Machine;
 use crate::snapshot::{Snapshot, State};
 
@@ -78,9 +78,9 @@ pub(super) struct Gaps {
 impl Gaps {
     /// For a count of the whole machine, which has `counted` online now.
     pub fn of_machine(machine: &Arc<dyn Machine>, counted: &CpuSet) -> Gaps {
-        let (present, online) = (machine.present_cpus().unwrap_or_default(), machine.online_cpus().unwrap_or_default());
-        let outside = online.without(&machine.cpuset().unwrap_or_default());
-        let awaited = present.without(counted).without(&outside);
+        let uncounted = machine.present_cpus().unwrap_or_default().without(counted);
+        let outside = || outside_cpuset(&**machine).unwrap_or_default();
+        let awaited = if uncounted.is_empty() { uncounted } else { uncounted.without(&outside()) };
         Gaps { awaited: (!awaited.is_empty()).then(|| (machine.clone(), awaited)), ..Gaps::default() }
     }
 

@@ -35,6 +35,8 @@ pub enum Notice {
     Unbacked { counters: Vec<Counter> },
     JournalUnchanged { reason: String },
     NoCounter { event: String, clash: Clash },
+    AccessUnused,
+    Survivors,
     ExecsUnchecked,
     HostAndGuests { event: String },
     SampledAs { event: String, precise: String },
@@ -93,7 +95,7 @@ impl fmt::Display for Notice {
             Notice::Gap(gap) => write!(f, "part of the work may be missing: {gap}"),
             Notice::OutsideCpuset { cpus } => write!(f, "{} is outside your cpuset, and is left out", cpus.phrase()),
             Notice::Occupied { cpus } => {
-                write!(f, "another task leaves no time on {}, so the msr device is read from elsewhere", cpus.phrase())
+                write!(f, "pmuctl gets no time on {}, as beside a real-time task, so it reads the msr device from elsewhere", cpus.phrase())
             }
             Notice::Unbacked { counters } => {
                 let counters: Vec<String> = counters.iter().map(Counter::to_string).collect();
@@ -101,6 +103,8 @@ impl fmt::Display for Notice {
             }
             Notice::JournalUnchanged { reason } => write!(f, "the journal stays as it was: {reason}"),
             Notice::NoCounter { event, clash } => write!(f, "{event} is shown as unsupported, because {clash}"),
+            Notice::AccessUnused => f.write_str("the choice of how to read has no effect: perf counts these events"),
+            Notice::Survivors => f.write_str("the command left processes running; what they do from now on is not counted"),
             Notice::ExecsUnchecked => f.write_str(
                 "the programs that the process goes on to start cannot be checked; one that is set-user-ID would be missing from the counts",
             ),

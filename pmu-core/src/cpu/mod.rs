@@ -10,6 +10,6 @@ pub use dump::{CpuidDump, DumpError};
 pub(crate) use event_tables::{E_CORE, P_CORE};
 pub use identity::Identity;
 pub(crate) use processor::netburst_thread;
-pub use processor::{Processor, select_cpus};
+pub use processor::{Processor, outside_cpuset, select_cpus};
 pub use set::{Cpu, CpuListError, CpuSet};
 pub(crate) use visit::{first_occupied, on_own_thread};

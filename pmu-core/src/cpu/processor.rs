@@ -149,6 +149,13 @@ pub(crate) fn netburst_thread(machine: &dyn Machine, cpu: Cpu) -> Result<u8> {
     on_own_thread(machine, visit)?
 }
 
+/// The online CPUs that [`select_cpus`] leaves out.
+pub fn outside_cpuset(machine: &dyn Machine) -> Result<CpuSet> {
+    // One that comes or goes meanwhile is missing from one of the two lists of online CPUs.
+    let look = || Ok(machine.online_cpus()?.without(&machine.cpuset()?).intersection(&machine.online_cpus()?));
+    look().map_err(Error::CpuList)
+}
+
 /// The CPUs to count on: `wanted`, or every online CPU of the cpuset.
 pub fn select_cpus(machine: &dyn Machine, wanted: Option<&CpuSet>) -> Result<CpuSet> {
     let online = machine.online_cpus().map_err(Error::CpuList)?;

@@ -61,9 +61,7 @@ fn create(folder: &Path, thread: i32, width: usize) -> io::Result<SharedWords> {
     let open = |attempt| with_more_descriptors(|| File::create_new(folder.join(format!("{thread}-{attempt}"))));
     let is_taken = |file: &io::Result<File>| file.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists);
     let opened = (0..).map(open).find(|file| !is_taken(file)).expect("the attempts never end")?;
-    let mut words = SharedWords::create(&opened, file::record_at(MOST_REGIONS, width))?;
-    words.reserve(0..file::record_at(1, width))?;
-    Ok(words)
+    SharedWords::create(&opened, file::record_at(MOST_REGIONS, width), file::record_at(1, width))
 }
 
 impl Drop for Recorder {
@@ -164,8 +162,7 @@ impl Recorder {
         let mut children = std::iter::successors(first, |&at| self.nodes[at].sibling);
         children.find(|&at| self.nodes[at].name[..self.nodes[at].length] == *name).or_else(|| {
             let number = Some(self.nodes.len()).filter(|&number| number <= MOST_REGIONS)?;
-            if self.words.reserve(file::record_at(number - 1, self.width)..file::record_at(number, self.width)).is_err()
-            {
+            if !self.words.reserve(file::record_at(number - 1, self.width)..file::record_at(number, self.width)) {
                 self.words[header::FLAGS] |= file::LACKS_SPACE;
                 return None;
             }

@@ -71,7 +71,12 @@ impl Machine for Linux {
     }
 
     fn cpuset(&self) -> io::Result<CpuSet> {
-        affinity::cpuset(&self.online_cpus()?)
+        let online = self.online_cpus()?;
+        let granted = affinity::cpuset(&online)?;
+        let missing = online.without(&granted);
+        // A CPU in hotplug shows as online and is not granted. Reading its own file waits for the end of that.
+        missing.iter().for_each(|cpu| drop(read(format!("/sys/devices/system/cpu/cpu{cpu}/online"))));
+        if missing.is_empty() { Ok(granted) } else { affinity::cpuset(&self.online_cpus()?) }
     }
 
     fn tickless_cpus(&self) -> CpuSet {

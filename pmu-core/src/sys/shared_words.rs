@@ -4,17 +4,22 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
 use std::ops::{Deref, DerefMut, Range};
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 
 use nix::errno::Errno;
-use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+
+use super::fault_guard::{guard_stores, store_zero};
 
 pub(crate) struct SharedWords(NonNull<[u64]>);
 
 impl SharedWords {
     /// Gives `file`, which must be new and no one else's to write, `count` zero words, and maps them.
-    pub fn create(file: &File, count: usize) -> io::Result<SharedWords> {
+    /// The file system has room for the first `reserved`.
+    pub fn create(file: &File, count: usize, reserved: usize) -> io::Result<SharedWords> {
+        guard_stores();
+        file.write_all_at(&vec![0; 8 * reserved], 0)?;
         let length = NonZeroUsize::new(8 * count).ok_or(Errno::EINVAL)?;
         file.set_len(length.get() as u64)?;
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.
@@ -23,18 +28,11 @@ impl SharedWords {
         Ok(SharedWords(NonNull::slice_from_raw_parts(start.cast(), count)))
     }
 
-    /// Finds room in the file for `words`, which are still zero and follow those that have room. A first store to a page that a full
-    /// file system cannot supply raises SIGBUS, whereas a system call that stores there just fails.
-    pub fn reserve(&mut self, words: Range<usize>) -> io::Result<()> {
+    /// Finds room in the file for `words`, which are still zero and follow those that have room.
+    /// Without it, the first store to a page would raise SIGBUS. It makes no system call.
+    pub fn reserve(&mut self, words: Range<usize>) -> bool {
         const PAGE_WORDS: usize = 512;
-        let page_starts = (words.start.next_multiple_of(PAGE_WORDS)..words.end).step_by(PAGE_WORDS);
-        for at in page_starts {
-            let word: *mut u64 = &raw mut self[at];
-            // SAFETY: the kernel writes at most 4 bytes, which the word has.
-            Errno::result(unsafe { libc::syscall(libc::SYS_getcpu, word, 0usize, 0usize) }).or(Err(Errno::ENOSPC))?;
-            self[at] = 0;
-        }
-        Ok(())
+        (words.start.next_multiple_of(PAGE_WORDS)..words.end).step_by(PAGE_WORDS).all(|at| store_zero(&mut self[at]))
     }
 }
 
@@ -58,5 +56,18 @@ impl Drop for SharedWords {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `create` made, and no borrow of it remains.
         let _ = unsafe { munmap(self.0.cast(), 8 * self.0.len()) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_that_the_file_cannot_supply_is_an_answer_and_not_a_signal() {
+        let file = tempfile::tempfile().unwrap();
+        let mut words = SharedWords::create(&file, 2048, 1).unwrap();
+        file.set_len(8192).unwrap();
+        assert!(words.reserve(1..1024) && !words.reserve(1024..1025));
     }
 }

@@ -9,7 +9,7 @@ use super::spaces::{Change, Histories};
 use super::symbols::{Code, Symbols};
 use super::{Call, EventSummary, Numbering, Profile, Progress, Sample};
 use crate::Error;
-use crate::file::{Reader, Record};
+use crate::file::{Reader, Record, describe_coverage};
 
 const PROGRESS_STRIDE: u64 = 1 << 16;
 
@@ -122,8 +122,7 @@ impl Profile {
         })?;
 
         for (summary, share) in shares.iter().filter_map(|(&event, share)| Some((events.get(event as usize)?, share))) {
-            let (name, percent) = (&summary.event.name, 100.0 * share);
-            notices.push(format!("{name} had a counter {percent:.0}% of the time, so its estimates are scaled"));
+            notices.push(describe_coverage(&summary.event.name, *share));
         }
         match cpus {
             Some(_) if lacks_cpus => notices.push("this profile has no CPU numbers, so all CPUs are shown".to_owned()),

@@ -171,3 +171,13 @@ fn a_wait_for_the_lock_names_the_holder_and_ends_at_a_signal() {
     drop(lock);
     assert_eq!(waiting.wait().unwrap().code(), Some(5));
 }
+
+#[test]
+fn no_remedy_or_notice_is_given_that_does_not_apply() {
+    let blocked = Sandbox::simulating("netburst,watchdog").run("watch -C 0 -g tlb -n 1 -I 50").exits(0);
+    assert!(!blocked.stdout.contains("calibrate"), "{}", blocked.stdout);
+    let p_core = Sandbox::simulating("alderlake").run("stat -C 0 -g topdown,tlb -n 1 -I 50").exits(0);
+    assert!(!p_core.stderr.contains("no such event") && !p_core.stderr.contains("calibrate"), "{}", p_core.stderr);
+    Sandbox::simulating("pentium-iii,watchdog").run("program --dry-run --stop-watchdog FLOPS").exits(0);
+    assert!(!Sandbox::simulating("zen4").run("info --backend perf").exits(2).stderr.contains("no effect"));
+}

@@ -14,6 +14,9 @@ crate::trials! {
     Processes: a_process_without_its_main_thread_keeps_its_names,
     Processes: a_report_takes_cpus_several_rankings_and_a_pipe,
     Processes: a_profile_under_an_odd_name_gets_a_notice,
+    Processes: processes_that_outlive_the_command_are_mentioned,
+    Processes: a_profile_on_standard_output_is_kept_from_the_commands_output,
+    Processes: a_clocks_period_is_no_shorter_than_the_kernels,
     Processes: a_shortage_of_descriptors_is_named,
     Cpus: a_narrow_affinity_is_not_the_cpuset,
     NoPmuAndCpus: without_a_pmu_a_terminal_shows_what_can_be_counted,
@@ -118,7 +121,8 @@ fn a_set_user_id_program_is_not_counted_as_zero() {
         Report::of(&sandbox, "-e page-faults", &["sh", "-c", "for i in $(seq 200); do /bin/true & done; wait"]);
     assert_eq!(report.column("page-faults", "state"), ["ok"]);
     sandbox.run("record -e page-faults -- ./other").exits(0).says("stopped following other");
-    sandbox.run("report").exits(0).says("stopped following other");
+    sandbox.run("report -o saved").exits(0).says("stopped following other");
+    assert!(fs::read_to_string(sandbox.path().join("saved")).unwrap().contains("stopped following other"));
 }
 
 fn without_a_pmu_a_terminal_shows_what_can_be_counted() {
@@ -127,4 +131,25 @@ fn without_a_pmu_a_terminal_shows_what_can_be_counted() {
     let mut terminal = Terminal::start(&sandbox.command(&["watch", "-I", "50"]), 160, 24);
     terminal.until(|screen| screen.contains("page-faults") && screen.contains("no PMU"));
     assert!(terminal.press("q").wait().success());
+}
+
+fn processes_that_outlive_the_command_are_mentioned() {
+    let stat = |script| Report::of(&Sandbox::on_host(), "-e page-faults:u", &["sh", "-c", script]).output;
+    stat("sleep 5 >/dev/null 2>&1 &").says("left processes running");
+    assert_eq!(stat("sleep 0.01 & wait").stderr, "");
+}
+
+fn a_profile_on_standard_output_is_kept_from_the_commands_output() {
+    let script =
+        "$PMUCTL record -e page-faults:u -c 1 -o /dev/stdout -- echo hello | $PMUCTL report --format csv /dev/stdin";
+    let output = shell(&Sandbox::on_host(), script).exits(0).says("hello");
+    assert!(!output.csv().is_empty() && !output.stderr.contains("cut short"));
+}
+
+fn a_clocks_period_is_no_shorter_than_the_kernels() {
+    let sandbox = Sandbox::on_host();
+    sandbox.run("record -e task-clock -c 1 -- true").exits(0).says("10000 ns");
+    for row in sandbox.run("report --format csv --by binary").exits(0).csv() {
+        assert_eq!(row["estimate"], format!("{}0000", row["samples"]));
+    }
 }

@@ -74,7 +74,7 @@ pub fn run(common: &Common, args: &Report, file: File) -> Result<()> {
     if export.is_some() || common.format != crate::args::Format::Table {
         events.iter().flat_map(|&event| profile::caveats(&profile.events[event])).for_each(note);
     }
-    let bytes = if let Some(kind) = export {
+    let mut bytes = if let Some(kind) = export {
         exported(&profile, &events, kind)?
     } else if let Some(function) = &args.source {
         let files: Vec<_> = events.iter().map(|&event| (event, profile.source(event, function))).collect();
@@ -97,5 +97,9 @@ pub fn run(common: &Common, args: &Report, file: File) -> Result<()> {
             args.top.unwrap_or(if common.format == crate::args::Format::Table { DEFAULT_ROWS } else { usize::MAX });
         profile::rankings(&profile, &events, &kinds.iter().copied().map(by).collect::<Vec<_>>(), most, common.format)?
     };
+    // A saved table must carry what its reader has to know.
+    if export.is_none() && common.format == crate::args::Format::Table && common.output.is_some() {
+        bytes.extend(profile.notices.iter().flat_map(|notice| format!("\nNote: {}\n", printable(notice)).into_bytes()));
+    }
     Sink::open(common)?.write(&bytes)
 }

@@ -132,6 +132,9 @@ impl<'a> Measurer<'a> {
                 let last = counters.sample()?;
                 self.tell(&mut *counters);
                 counters.finish()?;
+                if *self.target == Target::Commands {
+                    self.tell(&mut *counters);
+                }
                 return report(&self.names, last);
             }
             let snapshot = pacer.advance(&mut *counters)?;

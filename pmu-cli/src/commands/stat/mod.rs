@@ -170,15 +170,17 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
             runs.push(runs::side_by_side(&parts));
         }
     }
-    print(&measurer.names, &runs::mean(&runs), &runs)?;
+    let mean = runs::mean(&runs);
+    print(&measurer.names, &mean, &runs)?;
+    let shown = sheet.map_or_else(Vec::new, |sheet| sheet.supported_metrics(&sheet.rows(&mean, Grouping::Cpu)));
     let (mishaps, is_table) = (mishaps(&measurer.endings), host.common.format == Format::Table);
     // A table on stderr has them already.
     if !is_table || host.common.output.is_some() {
         mishaps.iter().for_each(note);
     }
     let mut notes: Vec<(&str, String)> = mishaps.into_iter().map(|mishap| ("Warning", mishap)).collect();
-    for name in &args.counted.groups {
-        notes.extend(host.group(name)?.note_for(&host.processor, &selection.metrics).map(|note| ("Note", note)));
+    for name in args.counted.groups.iter().filter(|_| !shown.is_empty() || selection.metrics.is_empty()) {
+        notes.extend(host.group(name)?.note_for(&host.processor, &shown).map(|note| ("Note", note)));
     }
     for line in notes.into_iter().filter(|_| is_table) {
         sink.write(format!("\n{}", text::labelled(&[line], sink.width)).as_bytes()).or_else(ignore_closed_pipe)?;

@@ -82,7 +82,9 @@ impl Member {
 
     /// Lets a thread that gets no time finish here what it has begun. It gets no further order.
     fn fetch_if_starved(&self, last_seen: &mut Option<Duration>) {
-        if let Some(thread) = self.post.thread.if_starved(last_seen) {
+        // A CPU that runs the caller has time for the thread too.
+        let is_elsewhere = |_: &i32| self.machine.current_cpu() != Some(self.cpu);
+        if let Some(thread) = self.post.thread.if_starved(last_seen).filter(is_elsewhere) {
             // Set first, so that the thread knows why it has moved.
             let was_remote = self.post.remote.replace(true);
             if !self.machine.fetch_thread(thread) {

@@ -170,7 +170,7 @@ impl Session {
             self.adopt_plan(&lock, runs, &preludes, &probe)?;
         }
         self.notices.append(&mut planner.notices);
-        self.note_unsupported(&events);
+        self.note_unsupported(&events, request);
         self.names = events.iter().map(|event| event.name.clone()).collect();
         let holds_too_much = self.crew.readers().any(|reader| reader.run.has_spare_scratch());
         self.start_counters(&preludes, findings.counts)?;
@@ -202,13 +202,18 @@ impl Session {
         Ok(())
     }
 
-    fn note_unsupported(&mut self, events: &[&Event]) {
+    fn note_unsupported(&mut self, events: &[&Event], request: &Request<'_>) {
+        let operands = if let Overflow::Rotate(bundles) = &request.overflow { bundles.concat() } else { Vec::new() };
         let mut kinds: Vec<usize> = self.cpus.iter().filter_map(|cpu| self.driver.chip.core_type(cpu).ok()).collect();
         kinds.sort_unstable();
         kinds.dedup();
         for event in events.iter().filter(|event| event.kind != crate::event::Kind::Tsc) {
+            // Another core type's formula needs it, and has no row here.
+            let is_elsewhere = || (0..self.driver.chip.processor.pmus().len()).any(|kind| event.on(kind).is_ok());
+            let is_unused = |events: &[Event]| operands.iter().any(|&at| events[at] == **event) && is_elsewhere();
             if let Some(Err(reason)) = kinds.iter().map(|&kind| event.on(kind)).reduce(std::result::Result::or) {
-                self.notices.push(Notice::Unsupported { event: event.name.clone(), reason });
+                let notice = Notice::Unsupported { event: event.name.clone(), reason };
+                self.notices.extend((!is_unused(request.events)).then_some(notice));
             } else if Intent::of(&event.name).sides.is_some() {
                 self.notices.push(Notice::HostAndGuests { event: event.name.clone() });
             }

@@ -3,8 +3,9 @@
 //! `begin_new_exec` does that to a task that becomes non-dumpable, after the record of its new name
 //! and before it maps the program. So its exit record follows the exec's with no mapping between.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use perf_event_open_sys::bindings as abi;
@@ -26,6 +27,7 @@ const MOST_DESCRIPTORS: usize = 4096;
 
 enum Step {
     Exec(String),
+    Fork,
     Map,
     Exit,
 }
@@ -39,6 +41,8 @@ pub(super) struct ExecLog {
     horizon: u64,
     /// The threads that have not mapped their new program yet.
     starting: HashMap<u32, String>,
+    /// The new processes that have not ended.
+    running: HashSet<u32>,
 }
 
 impl ExecLog {
@@ -51,6 +55,7 @@ impl ExecLog {
                 (half(12)?, Step::Exec(String::from_utf8_lossy(name).into_owned()))
             }
             abi::PERF_RECORD_MMAP => (half(12)?, Step::Map),
+            abi::PERF_RECORD_FORK if half(8)? == half(16)? => (half(16)?, Step::Fork),
             abi::PERF_RECORD_EXIT => (half(16)?, Step::Exit),
             _ => return None,
         };
@@ -65,6 +70,11 @@ impl ExecLog {
         let settled = self.steps.partition_point(|(time, ..)| *time <= self.horizon);
         self.horizon = latest;
         for (_, thread, step) in self.steps.drain(..settled) {
+            match step {
+                Step::Fork => _ = self.running.insert(thread),
+                Step::Exit => _ = self.running.remove(&thread),
+                _ => {}
+            }
             match (self.starting.remove(&thread), step) {
                 (_, Step::Exec(name)) => drop(self.starting.insert(thread, name)),
                 (Some(name), Step::Exit) => gaps.add(Gap::Detached(name)),
@@ -126,6 +136,11 @@ impl ExecWatch {
         let descriptors = rings.iter().flat_map(|ring| &ring.descriptors);
         descriptors.filter(|_| *target != Target::Commands).try_for_each(|descriptor| descriptor.enable())?;
         Ok(Some(ExecWatch { rings, log: ExecLog::default(), buffer: Vec::new() }))
+    }
+
+    /// Whether a process that was started meanwhile is still running.
+    pub fn has_survivors(&self) -> bool {
+        self.log.running.iter().any(|pid| Path::new(&format!("/proc/{pid}")).exists())
     }
 
     /// Judges everything up to now.

@@ -219,7 +219,7 @@ impl Counters for PerfCounters {
 
     fn finish(&mut self) -> Result<()> {
         self.slots.clear();
-        self.execs = None;
+        self.notices.extend(self.execs.take().filter(ExecWatch::has_survivors).map(|_| Notice::Survivors));
         Ok(())
     }
 }

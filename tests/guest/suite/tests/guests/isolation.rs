@@ -9,9 +9,9 @@ use crate::table::{Counts, csv_rows};
 
 const ISOLATED: &str = "isolcpus=2,3 nohz_full=3";
 /// Takes away the share of each second that ordinary tasks get beside a real-time one.
-const NO_MERCY: &str = "echo -1 >/proc/sys/kernel/sched_rt_runtime_us
-    grep -q debugfs /proc/mounts || mount -t debugfs none /sys/kernel/debug
-    for file in /sys/kernel/debug/sched/fair_server/cpu*/runtime; do echo 0 >$file; done";
+const NO_MERCY: &str = "if ! grep -q debugfs /proc/mounts; then
+    echo -1 >/proc/sys/kernel/sched_rt_runtime_us; mount -t debugfs none /sys/kernel/debug
+    for file in /sys/kernel/debug/sched/fair_server/cpu*/runtime; do echo 0 >$file; done; fi";
 
 pub fn checks() -> Vec<Check> {
     vec![
@@ -28,14 +28,15 @@ pub fn checks() -> Vec<Check> {
 
 fn an_isolated_cpu_is_part_of_the_machine(guest: &mut Session) -> Result<()> {
     for options in ["-a --backend msr", "-a --backend perf", "-C 2", "-C 2 --read device"] {
-        let script = format!("pmuctl stat {options} --format csv -o /dev/stdout -e {} -- {}", LOOP.event, LOOP.on(2));
+        let script = format!("pmuctl stat {options} --format csv -o - -e {} -- {}", LOOP.event, LOOP.on(2));
         let counts = guest.counts(&script)?;
         guest.near(options, counts.cpu(2).exact()?, LOOP.size)?;
     }
     Ok(())
 }
 
-/// Fails unless CPU `cpu` has `count` rows, each within 60 ms of its time.
+/// Fails unless CPU `cpu` has `count` rows, each within 0.2 s of its time. The emulator runs one CPU
+/// at a time, so an interrupt to a busy one takes milliseconds.
 fn is_on_time(csv: &str, cpu: u32, count: usize, interval: f64) -> Result<()> {
     #[derive(serde::Deserialize)]
     struct Timed {
@@ -43,7 +44,7 @@ fn is_on_time(csv: &str, cpu: u32, count: usize, interval: f64) -> Result<()> {
         cpu: u32,
     }
     let times: Vec<f64> = csv_rows::<Timed>(csv)?.iter().filter(|row| row.cpu == cpu).map(|row| row.time).collect();
-    let is_prompt = |(nth, time): (u32, &f64)| (time - f64::from(nth) * interval).abs() < 0.06;
+    let is_prompt = |(nth, time): (u32, &f64)| (time - f64::from(nth) * interval).abs() < 0.2;
     ensure!(times.len() == count && (1..).zip(&times).all(is_prompt), "rows at {times:?}");
     Ok(())
 }
@@ -92,18 +93,18 @@ fn what_cannot_be_done_on_an_occupied_cpu_is_refused(guest: &mut Session) -> Res
 }
 
 fn a_tickless_cpus_task_is_never_switched_out(guest: &mut Session) -> Result<()> {
-    // Kernel threads that are bound to the CPU switch it out now and then, but not at each of 50 samples.
+    // Kernel threads that are bound to the CPU switch it out now and then, but not at each of 12 samples.
     for (cpu, options) in [(3, ""), (2, "--read device")] {
         let switches = "awk '/^nonvoluntary/ { print $2 }' /proc/$!/status";
         let output = guest.exits(
             0,
             &format!(
                 "taskset -c {cpu} guest-tool spin & sleep 0.2; before=$({switches})
-                pmuctl watch {options} --format csv -I 10ms -n 50 instructions; echo $(($({switches}) - before)) >&2; kill $!"
+                pmuctl watch {options} --format csv -I 200ms -n 12 instructions; echo $(($({switches}) - before)) >&2; kill $!"
             ),
         )?;
         Counts::parse(&output.stdout)?.cpu(cpu).all(|row| &row.method, "device")?;
-        ensure!(output.stderr.trim().parse::<u32>()? <= 3);
+        ensure!(output.stderr.lines().last().unwrap_or_default().parse::<u32>()? <= 3);
     }
     Ok(())
 }
@@ -120,7 +121,7 @@ fn no_command_waits_for_the_lowest_cpu(guest: &mut Session) -> Result<()> {
 
 fn a_cpu_that_comes_online_is_not_left_out_in_silence(guest: &mut Session) -> Result<()> {
     for backend in ["msr", "perf"] {
-        let stat = format!("pmuctl stat -a --total --backend {backend} --format csv -o /dev/stdout -e instructions");
+        let stat = format!("pmuctl stat -a --total --backend {backend} --format csv -o - -e instructions");
         let output =
             guest.exits(0, &format!("online 1 0; {stat} -- sh -c 'echo 1 >/sys/devices/system/cpu/cpu1/online'"))?;
         says(&output.stderr, &["CPU 1 came online"])?;
@@ -132,7 +133,7 @@ fn a_cpu_that_comes_online_is_not_left_out_in_silence(guest: &mut Session) -> Re
 fn hotplug_is_not_taken_for_a_missing_driver(guest: &mut Session) -> Result<()> {
     let messages = guest.ok("(for i in $(seq 12); do online 3 0; online 3 1; done; : >done) &
         until [ -e done ]; do pmuctl watch --backend msr -n 1 -I 1 branches 2>&1 >/dev/null || :; done; rm done")?;
-    ensure!(!messages.contains("driver") && !messages.contains("container"));
+    ensure!(["driver", "container"].iter().all(|cause| !messages.contains(cause)));
     let missing = "mv /dev/cpu/1/msr /dev/cpu/1/gone; status=0; pmuctl program branches || status=$?
         mv /dev/cpu/1/gone /dev/cpu/1/msr; exit $status";
     guest.refuses(3, missing, &["is loaded, but there is no /dev/cpu/1/msr"]).map(drop)

@@ -54,7 +54,7 @@ fn a_portable_name_is_sampled_as_a_precise_event(guest: &mut Session) -> Result<
 }
 
 fn an_event_that_shares_its_counter_is_scaled(guest: &mut Session) -> Result<()> {
-    let line = "pmuctl record -e branches:u -c 100000 -- guest-tool loop 400000000";
+    let line = "pmuctl record -C 1 -e branches:u -c 100000 -- taskset -c 1 guest-tool loop 400000000";
     let (notices, top) = record(guest, &format!("guest-tool perf-hold branches,branches -- {line}"))?;
     says(&notices, &["estimates are scaled"])?;
     guest.figure(format!("{} of 200000000 branches", top.estimate));
