@@ -46,10 +46,13 @@ pub trait Machine: Send + Sync {
     /// Confines the calling thread to `cpu`. `EINVAL` if it is offline or outside the cpuset.
     fn pin(&self, cpu: Cpu) -> io::Result<()>;
 
-    /// Moves another thread of this process, by its id, to the calling thread's CPU. Returns whether it did.
-    fn fetch_thread(&self, _thread: i32) -> bool {
+    /// Whether another thread of this process, by its id, wants a CPU rather than sleeps.
+    fn is_runnable(&self, _thread: i32) -> bool {
         false
     }
+
+    /// Moves that thread to the calling thread's CPU.
+    fn fetch_thread(&self, _thread: i32) {}
 
     /// The CPU that the calling thread is on.
     fn current_cpu(&self) -> Option<Cpu>;

@@ -21,7 +21,7 @@ pub(crate) fn on_own_thread<T: Send>(machine: &dyn Machine, visit: impl FnOnce()
         let visitor = thread::Builder::new().spawn_scoped(scope, visit).map_err(Error::Thread)?;
         let mut last_seen = None;
         while ended.recv_timeout(STARVATION_CHECK) == Err(RecvTimeoutError::Timeout) {
-            if let Some(thread) = id.if_starved(&mut last_seen) {
+            if let Some(thread) = id.if_starved(machine, &mut last_seen) {
                 machine.fetch_thread(thread);
             }
         }

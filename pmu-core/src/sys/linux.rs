@@ -100,8 +100,15 @@ impl Machine for Linux {
         affinity::confine(0, [cpu])
     }
 
-    fn fetch_thread(&self, thread: i32) -> bool {
-        affinity::confine(thread, self.current_cpu()).is_ok()
+    fn is_runnable(&self, thread: i32) -> bool {
+        // The state follows the name. Where it cannot be read, fetching a sleeper does less harm than a hang.
+        let stat = read(format!("/proc/self/task/{thread}/stat"));
+        stat.is_none_or(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R')))
+    }
+
+    fn fetch_thread(&self, thread: i32) {
+        // It fails only if the thread has ended.
+        let _ = affinity::confine(thread, self.current_cpu());
     }
 
     fn current_cpu(&self) -> Option<Cpu> {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
+use crate::machine::Machine;
+
 /// How often a thread that is awaited is looked at. An ordinary task yields its CPU well within this.
 pub(crate) const STARVATION_CHECK: Duration = Duration::from_millis(20);
 
@@ -22,11 +24,12 @@ impl ThreadId {
         Some(self.0.load(Ordering::Acquire)).filter(|&id| id != 0)
     }
 
-    /// The id, if the thread has not run since the last call with `last_seen`.
-    pub fn if_starved(&self, last_seen: &mut Option<Duration>) -> Option<i32> {
-        // Linux's `MAKE_THREAD_CPUCLOCK(id, CPUCLOCK_SCHED)`.
-        let clock = ClockId::from_raw(!self.get()? << 3 | 6);
-        let time_run = clock_gettime(clock).ok()?.into();
-        self.get().filter(|_| last_seen.replace(time_run) == Some(time_run))
+    /// The id, if the thread has wanted to run since the last call with `last_seen`, and has not.
+    pub fn if_starved(&self, machine: &dyn Machine, last_seen: &mut Option<Duration>) -> Option<i32> {
+        let thread = self.get()?;
+        // Linux's `MAKE_THREAD_CPUCLOCK(thread, CPUCLOCK_SCHED)`.
+        let clock = ClockId::from_raw(!thread << 3 | 6);
+        let time_run = clock_gettime(clock).ok().map(Duration::from).filter(|_| machine.is_runnable(thread));
+        (std::mem::replace(last_seen, time_run) == time_run && time_run.is_some()).then_some(thread)
     }
 }

@@ -134,12 +134,14 @@ impl Machine for Tap {
         self.simulator.pin(cpu).map(|()| self.await_turn())
     }
 
-    /// Without an occupied CPU it moves nothing, so that a busy host changes no result.
-    fn fetch_thread(&self, thread: i32) -> bool {
-        let mut scheduler = self.scheduler.0.lock().unwrap();
-        scheduler.fetched.push((thread, self.simulator.current_cpu().unwrap()));
+    /// Never without an occupied CPU, so that a busy host changes no result.
+    fn is_runnable(&self, _: i32) -> bool {
+        !self.scheduler.0.lock().unwrap().occupied.is_empty()
+    }
+
+    fn fetch_thread(&self, thread: i32) {
+        self.scheduler.0.lock().unwrap().fetched.push((thread, self.simulator.current_cpu().unwrap()));
         self.scheduler.1.notify_all();
-        !scheduler.occupied.is_empty()
     }
 
     fn open_msr(&self, cpu: Cpu) -> io::Result<Box<dyn MsrDevice>> {

@@ -84,12 +84,10 @@ impl Member {
     fn fetch_if_starved(&self, last_seen: &mut Option<Duration>) {
         // A CPU that runs the caller has time for the thread too.
         let is_elsewhere = |_: &i32| self.machine.current_cpu() != Some(self.cpu);
-        if let Some(thread) = self.post.thread.if_starved(last_seen).filter(is_elsewhere) {
+        if let Some(thread) = self.post.thread.if_starved(&*self.machine, last_seen).filter(is_elsewhere) {
             // Set first, so that the thread knows why it has moved.
-            let was_remote = self.post.remote.replace(true);
-            if !self.machine.fetch_thread(thread) {
-                self.post.remote.replace(was_remote);
-            }
+            self.post.remote.set();
+            self.machine.fetch_thread(thread);
         }
     }
 }

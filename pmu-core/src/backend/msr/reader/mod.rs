@@ -28,8 +28,8 @@ impl Remote {
         self.0.load(Ordering::Acquire)
     }
 
-    pub fn replace(&self, is_remote: bool) -> bool {
-        self.0.swap(is_remote, Ordering::AcqRel)
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Release);
     }
 }
 
