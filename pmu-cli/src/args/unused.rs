@@ -104,6 +104,10 @@ impl Cli {
         let unused = unused.into_iter().chain(own(&self.command)).filter(|(_, is_unused)| *is_unused);
         let mut cautions: Vec<String> = unused.map(|(option, _)| format!("{option} has no effect here")).collect();
 
+        let has_command = matches!(&self.command, Command::Stat(args) if !args.command.is_empty());
+        if has_command && common.output.as_deref() == Some("-".as_ref()) {
+            cautions.push("-o - leaves the report on stderr; for standard output, write -o /dev/stdout".to_owned());
+        }
         let endings = [("csv", "csv"), ("json", "json"), ("jsonl", "json")];
         let named = endings.into_iter().find(|(ending, _)| common.output_ends_in(ending));
         cautions.extend(match (&self.command, named) {

@@ -95,7 +95,7 @@ impl fmt::Display for Notice {
             Notice::Gap(gap) => write!(f, "part of the work may be missing: {gap}"),
             Notice::OutsideCpuset { cpus } => write!(f, "{} is outside your cpuset, and is left out", cpus.phrase()),
             Notice::Occupied { cpus } => {
-                write!(f, "pmuctl gets no time on {}, as beside a real-time task, so it reads the msr device from elsewhere", cpus.phrase())
+                write!(f, "the reader gets no time on {}, as beside a real-time task, so the msr device is read from elsewhere", cpus.phrase())
             }
             Notice::Unbacked { counters } => {
                 let counters: Vec<String> = counters.iter().map(Counter::to_string).collect();

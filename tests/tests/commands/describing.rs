@@ -109,3 +109,12 @@ fn another_tools_spelling_has_every_modifier_or_is_left_out() {
     assert_eq!(spelling("L2_RQSTS.MISS", "likwid"), "GENERIC_EVENT:PMC0:CONFIG=0x24:UMASK=0x3f:KERNEL");
     assert_eq!(["L2_RQSTS.MISS:t", "L2_RQSTS.MISS:k"].map(|event| spelling(event, "likwid")), ["", ""]);
 }
+
+/// The codes are those of Linux's `intel_skt_event_constraints`.
+#[test]
+fn skymonts_top_down_counters_have_codes_that_every_kernel_knows() {
+    for (event, code) in [("BAD_SPECULATION", "r0073"), ("FE_BOUND", "r019c"), ("RETIRING", "r02c2")] {
+        let output = Sandbox::on_host().run(&format!("--model lunarlake-e explain TOPDOWN_{event}.ALL")).exits(0);
+        assert!(output.stdout.contains(code), "{}", output.stdout);
+    }
+}

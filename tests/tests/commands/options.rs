@@ -117,6 +117,7 @@ fn a_file_whose_name_promises_another_format_gets_a_notice() {
     let sandbox = Sandbox::simulating("zen4");
     sandbox.run("status -o x.csv").exits(0).says("add --format csv");
     assert_eq!(sandbox.run("status -o x.csv --format csv").exits(0).stderr, "");
+    sandbox.run("stat -e cycles -o - -- true").exits(0).says("-o /dev/stdout");
     sandbox.run("program cycles -n 3").exits(0).says("-n has no effect");
 }
 

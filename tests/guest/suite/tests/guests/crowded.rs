@@ -27,7 +27,7 @@ struct Cell {
 }
 
 fn stat(guest: &mut Session, options: &str, command: &str) -> Result<Vec<Cell>> {
-    csv_rows(&guest.ok(&format!("pmuctl stat --format csv -o - {options} -- {command}"))?)
+    csv_rows(&guest.ok(&format!("pmuctl stat --format csv -o out {options} -- {command}; cat out; rm out"))?)
 }
 
 fn two_groups_count_together(guest: &mut Session) -> Result<()> {

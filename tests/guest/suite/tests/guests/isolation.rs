@@ -28,7 +28,7 @@ pub fn checks() -> Vec<Check> {
 
 fn an_isolated_cpu_is_part_of_the_machine(guest: &mut Session) -> Result<()> {
     for options in ["-a --backend msr", "-a --backend perf", "-C 2", "-C 2 --read device"] {
-        let script = format!("pmuctl stat {options} --format csv -o - -e {} -- {}", LOOP.event, LOOP.on(2));
+        let script = format!("pmuctl stat {options} --format csv -o out -e {} -- {}; cat out", LOOP.event, LOOP.on(2));
         let counts = guest.counts(&script)?;
         guest.near(options, counts.cpu(2).exact()?, LOOP.size)?;
     }
@@ -88,7 +88,7 @@ fn what_cannot_be_done_on_an_occupied_cpu_is_refused(guest: &mut Session) -> Res
     let beside = |line| format!("{NO_MERCY}; guest-tool fifo 2 spin & sleep 0.2; trap 'kill $!' EXIT; pmuctl {line}");
     guest.refuses(125, &beside("stat -C 2 --pin 2 -e branches -- true"), &["must run on CPU 2"])?;
     guest.refuses(5, &beside("program --stop-watchdog branches"), &["cannot switch the NMI watchdog"])?;
-    says(&guest.ok(&beside("doctor"))?, &["on CPU 2: the test cannot run there"])?;
+    says(&guest.ok(&beside("doctor"))?, &["on CPUs 2-3: the test cannot run there"])?;
     guest.restored(&before)
 }
 
@@ -121,9 +121,9 @@ fn no_command_waits_for_the_lowest_cpu(guest: &mut Session) -> Result<()> {
 
 fn a_cpu_that_comes_online_is_not_left_out_in_silence(guest: &mut Session) -> Result<()> {
     for backend in ["msr", "perf"] {
-        let stat = format!("pmuctl stat -a --total --backend {backend} --format csv -o - -e instructions");
-        let output =
-            guest.exits(0, &format!("online 1 0; {stat} -- sh -c 'echo 1 >/sys/devices/system/cpu/cpu1/online'"))?;
+        let stat = format!("pmuctl stat -a --total --backend {backend} --format csv -o out -e instructions");
+        let output = guest
+            .exits(0, &format!("online 1 0; {stat} -- sh -c 'echo 1 >/sys/devices/system/cpu/cpu1/online'; cat out"))?;
         says(&output.stderr, &["CPU 1 came online"])?;
         Counts::parse(&output.stdout)?.cpu("all").all(|row| &row.state, "at-least")?;
     }
