@@ -44,7 +44,12 @@ fn release(child: &Child) -> [String; 3] {
     ["sh".to_owned(), "-c".to_owned(), script]
 }
 
+/// One attempt in five meets a thread as it hands over.
 fn a_relay_of_threads_is_counted_or_called_a_lower_bound() {
+    (0..15).for_each(|_| count_a_relay());
+}
+
+fn count_a_relay() {
     let sandbox = Sandbox::on_host();
     let mut relay = threads(&sandbox, "relay");
     let report = Report::of(&sandbox, &format!("-e page-faults -p {}", relay.id()), &release(&relay));
