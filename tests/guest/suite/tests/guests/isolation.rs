@@ -8,10 +8,13 @@ use crate::session::{Session, says};
 use crate::table::{Counts, csv_rows};
 
 const ISOLATED: &str = "isolcpus=2,3 nohz_full=3";
-/// Takes away the share of each second that ordinary tasks get beside a real-time one.
-const NO_MERCY: &str = "if ! grep -q debugfs /proc/mounts; then
+/// Defines `unthrottle CPU`, which takes away the share of each second that ordinary tasks get there
+/// beside a real-time one. Linux 6.12 may log a warning of its own at that write, which is dropped.
+const UNTHROTTLE: &str = "unthrottle() {
+    grep -q debugfs /proc/mounts && return
     echo -1 >/proc/sys/kernel/sched_rt_runtime_us; mount -t debugfs none /sys/kernel/debug
-    for file in /sys/kernel/debug/sched/fair_server/cpu*/runtime; do echo 0 >$file; done; fi";
+    echo 0 >/sys/kernel/debug/sched/fair_server/cpu$1/runtime; dmesg -c >/dev/null
+}";
 
 pub fn checks() -> Vec<Check> {
     vec![
@@ -54,7 +57,7 @@ fn a_real_time_task_is_counted_on_time(guest: &mut Session) -> Result<()> {
     let output = guest.exits(
         0,
         &format!(
-            "{NO_MERCY}; guest-tool fifo 2 hog {} 1500 & sleep 0.2
+            "{UNTHROTTLE}; unthrottle 2; guest-tool fifo 2 hog {} 1500 & sleep 0.2
             pmuctl program L1D_CACHE_LD.I_STATE >&2; pmuctl watch --format csv -I 500ms -n 6
             {READ} >totals; pmuctl clear; guest-tool dump >registers; kill $!",
             MISSES.size
@@ -72,7 +75,7 @@ fn a_real_time_task_is_counted_on_time(guest: &mut Session) -> Result<()> {
 fn a_cpu_that_is_taken_mid_watch_keeps_its_rows(guest: &mut Session) -> Result<()> {
     let before = guest.registers()?;
     let csv = guest.ok(&format!(
-        "{NO_MERCY}; (sleep 0.7; exec guest-tool fifo 2 hog {} 300) &
+        "{UNTHROTTLE}; unthrottle 2; (sleep 0.7; exec guest-tool fifo 2 hog {} 300) &
         pmuctl watch --format csv -I 500ms -n 5 {}; kill $!",
         MISSES.size, MISSES.event
     ))?;
@@ -85,7 +88,9 @@ fn a_cpu_that_is_taken_mid_watch_keeps_its_rows(guest: &mut Session) -> Result<(
 
 fn what_cannot_be_done_on_an_occupied_cpu_is_refused(guest: &mut Session) -> Result<()> {
     let before = guest.registers()?;
-    let beside = |line| format!("{NO_MERCY}; guest-tool fifo 2 spin & sleep 0.2; trap 'kill $!' EXIT; pmuctl {line}");
+    let beside = |line| {
+        format!("{UNTHROTTLE}; unthrottle 2; guest-tool fifo 2 spin & sleep 0.2; trap 'kill $!' EXIT; pmuctl {line}")
+    };
     guest.refuses(125, &beside("stat -C 2 --pin 2 -e branches -- true"), &["must run on CPU 2"])?;
     guest.refuses(5, &beside("program --stop-watchdog branches"), &["cannot switch the NMI watchdog"])?;
     says(&guest.ok(&beside("doctor"))?, &["on CPUs 2-3: the test cannot run there"])?;
@@ -111,7 +116,7 @@ fn a_tickless_cpus_task_is_never_switched_out(guest: &mut Session) -> Result<()>
 
 fn no_command_waits_for_the_lowest_cpu(guest: &mut Session) -> Result<()> {
     let script = format!(
-        "taskset -p -c 1-3 $$ >&2; taskset -p -c 1-3 $PPID >&2; {NO_MERCY}; guest-tool fifo 0 spin & sleep 0.2
+        "taskset -p -c 1-3 $$ >&2; taskset -p -c 1-3 $PPID >&2; {UNTHROTTLE}; unthrottle 0; guest-tool fifo 0 spin & sleep 0.2
         taskset -c 0-3 pmuctl program instructions:u >&2; sleep 0.2; taskset -c 0-3 {READ}; pmuctl clear; kill $!
         taskset -p -c 0-3 $PPID >&2"
     );
