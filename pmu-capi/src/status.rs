@@ -44,7 +44,7 @@ impl From<pmu_core::Error> for Failure {
             ErrorKind::Busy => PMUCTL_BUSY,
             ErrorKind::Other => PMUCTL_FAILED,
         };
-        Failure(status, error.to_string())
+        Failure(status, error.with_hint())
     }
 }
 

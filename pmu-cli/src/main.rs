@@ -5,6 +5,7 @@ mod choices;
 mod commands;
 mod failure;
 mod folders;
+mod hints;
 mod host;
 mod input;
 mod launch;
@@ -58,7 +59,7 @@ fn main() -> ExitCode {
         Ok(status) => status,
         Err(error) if failure::is_closed_pipe(&error) => 0,
         Err(error) => {
-            output::note(format_args!("{error:#}"));
+            output::note(hints::error(&error));
             match error.downcast_ref::<launch::CannotRun>() {
                 Some(failure) => failure.status(),
                 None if has_command => OWN_FAILURE,

@@ -21,6 +21,7 @@ pub mod cpu;
 pub mod diagnose;
 mod error;
 pub mod event;
+mod hint;
 pub mod machine;
 pub mod meter;
 pub mod metric;
@@ -34,6 +35,7 @@ pub mod sys;
 
 pub use error::{Absence, Denial, Error, ErrorKind, Result};
 pub use event_tables::Catalog;
+pub use hint::Hint;
 pub use meter::{Counts, CpuCounters, Meter, ThreadCounters, Tsc};
 pub use region::region;
 pub use sys::Linux;

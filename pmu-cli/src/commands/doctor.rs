@@ -5,22 +5,24 @@ use pmu_core::diagnose::{Check, Outcome, diagnose};
 
 use crate::args::Format;
 use crate::failure::status_of;
+use crate::hints;
 use crate::host::Host;
 use crate::output::{Records, Sink, Value};
 use crate::signals::Signals;
 
 const COLUMNS: &[&str] = &["check", "result", "detail", "fix", "source"];
 
-/// Returns the status of the first failure.
+/// Returns the exit status of the first failure.
 pub fn run(host: &Host<'_>) -> Result<u8> {
     let mut sink = Sink::open(host.common)?;
-    // A signal must not end the process between two writes.
+    // Catch signals, so that none ends the process while a counter under test is still programmed.
     let _signals = Signals::catch()?;
     let checks = diagnose(host.machine()?, &host.processor, &host.cpus()?)?;
     records(host, &checks, host.common.format)?.write_to(&mut sink)?;
     Ok(status(&checks))
 }
 
+/// A row for each check. In a table, a fix gets a row of its own.
 pub fn records(host: &Host<'_>, checks: &[Check], format: Format) -> Result<Records> {
     let is_table = format == Format::Table;
     let mut records = Records::new(format, COLUMNS).hide_in_table(2);
@@ -43,15 +45,16 @@ pub fn records(host: &Host<'_>, checks: &[Check], format: Format) -> Result<Reco
             Outcome::Failed(_) => "failed",
             Outcome::Skipped => "skipped",
         };
-        push(check.name, result, &check.detail, check.fix.as_deref())?;
-        if let Some(fix) = check.fix.as_ref().filter(|_| is_table) {
+        let fix = hints::fix(check);
+        push(check.name, result, &check.detail, fix.as_deref())?;
+        if is_table && let Some(fix) = fix {
             push("", "", &format!("fix: {fix}"), None)?;
         }
     }
     Ok(records)
 }
 
-/// The status of the first failure.
+/// The exit status of the first failure.
 pub fn status(checks: &[Check]) -> u8 {
     let of_failure =
         |check: &Check| if let Outcome::Failed(kind) = check.outcome { Some(status_of(kind)) } else { None };

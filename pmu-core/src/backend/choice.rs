@@ -102,7 +102,7 @@ fn start_parts(
                 return Err(error);
             }
             drop(kernel_events);
-            let reason = error.to_string().split(';').next().unwrap_or_default().to_owned();
+            let reason = error.to_string();
             // If perf fails too, the first cause is the one to mend.
             all_by_perf(joined).or(Err(error))?;
             joined.notices.push(Notice::FellBack { reason });

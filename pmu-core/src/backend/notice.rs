@@ -1,4 +1,4 @@
-//! Things that are no failure and that the user should hear of.
+//! Warnings and remarks from a backend. `Display` gives the fact, and `hint` what to do about it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,44 +7,107 @@ use std::path::PathBuf;
 use crate::backend::Gap;
 use crate::backend::msr::{Clash, Owner};
 use crate::cpu::CpuSet;
+use crate::hint::Hint;
 use crate::machine::Level;
 use crate::pmu::Counter;
 
-/// Something that a backend did differently than the user may expect.
+/// Something that a backend did differently than the user may expect. It is not a failure.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(alias = "Warning")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message documents it")]
 pub enum Notice {
-    ReadsThroughDevice { reason: String },
-    FixedCounterTaken { event: String, counter: Counter, owner: Owner },
-    LeftOut { events: Vec<String> },
-    Rotating { turns: usize },
-    Unsupported { event: String, reason: &'static str },
-    Shared { events: Vec<String>, level: Level },
+    ReadsThroughDevice {
+        reason: String,
+    },
+    FixedCounterTaken {
+        event: String,
+        counter: Counter,
+        owner: Owner,
+    },
+    LeftOut {
+        events: Vec<String>,
+    },
+    #[doc(alias = "Multiplexing")]
+    Rotating {
+        turns: usize,
+    },
+    Unsupported {
+        event: String,
+        reason: &'static str,
+    },
+    Shared {
+        events: Vec<String>,
+        level: Level,
+    },
     NotCounting,
-    CleanedUp { pid: u32 },
-    CleanUpFailed { pid: u32, reason: String },
-    DamagedJournal { path: PathBuf },
-    RestoredLater { cpus: CpuSet },
+    CleanedUp {
+        pid: u32,
+    },
+    CleanUpFailed {
+        pid: u32,
+        reason: String,
+    },
+    DamagedJournal {
+        path: PathBuf,
+    },
+    RestoredLater {
+        cpus: CpuSet,
+    },
     ProgramChanged,
     UserModeOnly,
-    FellBack { reason: String },
+    FellBack {
+        reason: String,
+    },
     Gap(Gap),
-    OutsideCpuset { cpus: CpuSet },
-    Occupied { cpus: CpuSet },
-    Unbacked { counters: Vec<Counter> },
-    JournalUnchanged { reason: String },
-    NoCounter { event: String, clash: Clash },
+    OutsideCpuset {
+        cpus: CpuSet,
+    },
+    Occupied {
+        cpus: CpuSet,
+    },
+    Unbacked {
+        counters: Vec<Counter>,
+    },
+    JournalUnchanged {
+        reason: String,
+    },
+    NoCounter {
+        event: String,
+        clash: Clash,
+    },
     AccessUnused,
     Survivors,
     ExecsUnchecked,
-    HostAndGuests { event: String },
-    SampledAs { event: String, precise: String },
-    MayNeverFire { event: String },
+    HostAndGuests {
+        event: String,
+    },
+    SampledAs {
+        event: String,
+        precise: String,
+    },
+    MayNeverFire {
+        event: String,
+    },
 }
 
 impl Notice {
-    /// One notice for each part of the machine that these events count for.
+    /// What to do about it, if anything.
+    pub fn hint(&self) -> Option<Hint> {
+        let hint = |id, text: &'static str| Some(Hint::new(id, text));
+        match self {
+            Notice::NoCounter { clash, .. } => clash.hint(),
+            Notice::DamagedJournal { .. } => {
+                hint("check-held-counters", "check whether any counter that it held still runs")
+            }
+            Notice::RestoredLater { .. } => hint("clear-again", "clear the counters again afterwards"),
+            Notice::HostAndGuests { .. } => hint("separate-guests", "only the perf backend tells them apart"),
+            Notice::MayNeverFire { .. } => hint("drop-precise", "drop the p if so"),
+            _ => None,
+        }
+    }
+
+    /// One [`Notice::Shared`] for each topology level, such as a cache or node, that `events` count for.
     pub(super) fn of_shared(events: impl Iterator<Item = (String, Level)>) -> impl Iterator<Item = Notice> {
         let mut by_level: BTreeMap<Level, BTreeSet<String>> = BTreeMap::new();
         for (name, level) in events {
@@ -65,7 +128,7 @@ impl fmt::Display for Notice {
             }
             Notice::LeftOut { events } => write!(f, "no counter is free for {}", events.join(", ")),
             Notice::Rotating { turns } => {
-                write!(f, "the events take {turns} turns on the counters, so their values are scaled")
+                write!(f, "the events are multiplexed: they take {turns} turns on the counters, so their values are scaled")
             }
             Notice::Unsupported { event, reason } => write!(f, "{event} is unsupported: {reason}"),
             Notice::Shared { events, level } => write!(
@@ -81,11 +144,11 @@ impl fmt::Display for Notice {
             }
             Notice::DamagedJournal { path } => write!(
                 f,
-                "a damaged journal was set aside as {}; `pmuctl status` shows any counter that it held",
+                "a damaged journal was set aside as {}",
                 path.display()
             ),
             Notice::RestoredLater { cpus } => {
-                write!(f, "cannot restore {} while offline; run `pmuctl clear` again afterwards", cpus.phrase())
+                write!(f, "cannot restore {} while offline", cpus.phrase())
             }
             Notice::ProgramChanged => f.write_str("the programmed counters were cleared or replaced"),
             Notice::UserModeOnly => {
@@ -109,11 +172,11 @@ impl fmt::Display for Notice {
                 "the programs that the process goes on to start cannot be checked; one that is set-user-ID would be missing from the counts",
             ),
             Notice::HostAndGuests { event } => {
-                write!(f, "{event} counts the host and its guests alike; only the perf backend tells them apart")
+                write!(f, "{event} counts the host and its guests alike")
             }
             Notice::SampledAs { event, precise } => write!(f, "{event} is sampled as {precise}, which is precise"),
             Notice::MayNeverFire { event } => {
-                write!(f, "{event} is not listed as a precise event, and may give no samples; drop the p if so")
+                write!(f, "{event} is not listed as a precise event, and may give no samples")
             }
         }
     }

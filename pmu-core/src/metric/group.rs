@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{Formula, Metric};
 use crate::cpu::Processor;
+use crate::hint::Hint;
 
 const VERSION: u32 = 1;
 const LARGEST_FILE: u64 = 1 << 20;
@@ -130,10 +131,22 @@ pub enum GroupError {
     Unknown { name: String, known: Vec<String> },
     #[error("group {group}, {place}: {cause}")]
     Event { group: String, place: String, cause: Box<crate::Error> },
-    #[error("this machine has no events for the group {0}; `pmuctl list-groups` shows those that it offers")]
+    #[error("this machine has no events for the group {0}")]
     NotOffered(String),
-    #[error("group {group} and an earlier one have different formulas for {metric}; rename one of the metrics")]
+    #[error("group {group} and an earlier one have different formulas for {metric}")]
     Redefined { group: String, metric: String },
+}
+
+impl GroupError {
+    /// How to fix it, if the message does not show that.
+    pub fn hint(&self) -> Option<Hint> {
+        match self {
+            GroupError::Event { cause, .. } => cause.hint(),
+            GroupError::NotOffered(_) => Some(Hint::new("list-groups", "choose another group")),
+            GroupError::Redefined { .. } => Some(Hint::new("rename-metric", "rename one of the metrics")),
+            GroupError::File { .. } | GroupError::Unknown { .. } => None,
+        }
+    }
 }
 
 impl Group {

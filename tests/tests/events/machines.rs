@@ -54,5 +54,5 @@ pub fn registers(machine: &str, text: &str) -> BTreeMap<u32, u64> {
 /// Why `text` names no event.
 #[track_caller]
 pub fn refusal(machine: &str, text: &str) -> String {
-    Event::resolve(&processor(machine), text).expect_err(text).to_string()
+    Event::resolve(&processor(machine), text).expect_err(text).with_hint()
 }

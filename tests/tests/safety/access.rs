@@ -17,14 +17,14 @@ fn five_denials_have_five_diagnoses_each_with_its_fix() {
         ("no-driver", Denial::NoDriver(Cpu(0)), "modprobe msr"),
         ("no-permission", Denial::FileMode(Cpu(0)), "sudo"),
         ("no-capability", Denial::NoCapability(Cpu(0)), "cap_sys_rawio"),
-        ("lockdown", Denial::Lockdown, "--backend perf"),
+        ("lockdown", Denial::Lockdown, "the perf backend"),
         ("writes-off", Denial::WritesOff, "allow_writes"),
     ] {
         let rig = Rig::new(&format!("xeon-e5440,{option}"));
         let error = rig.refusal("branches");
         assert!(matches!(error, Error::Denied(found) if found == denial), "{option}: {error}");
         assert_eq!(error.kind(), ErrorKind::NoAccess);
-        let message = error.to_string();
+        let message = error.with_hint();
         assert!(message.contains(fix) && message.contains("sudo") == (fix == "sudo"), "{message}");
         assert!(messages.insert(message) && rig.journals().is_empty());
     }
@@ -81,7 +81,7 @@ fn a_virtual_machine_without_a_pmu_gets_no_advice_about_permissions() {
             let rig = Rig::new(&format!("{machine},hypervisor,pmu={defect}"));
             let error = rig.refusal("branches");
             assert_eq!(error.kind(), ErrorKind::NoPmu, "{machine} {defect}: {error}");
-            assert!(["sudo", "root", "permission"].iter().all(|word| !error.to_string().contains(word)));
+            assert!(["sudo", "root", "permission"].iter().all(|word| !error.with_hint().contains(word)));
             assert!(rig.journals().is_empty());
         }
     }

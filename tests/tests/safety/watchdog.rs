@@ -32,7 +32,7 @@ fn the_error_names_it_where_its_counter_is_needed() {
     let error = rig.refusal(FOUR);
     assert_eq!(error.kind(), ErrorKind::Busy);
     assert!(error.to_string().contains("counter 0 is busy (probably the NMI watchdog)"), "{error}");
-    assert!(error.to_string().contains("--stop-watchdog"));
+    assert!(error.with_hint().contains("stopping the NMI watchdog frees its counter"));
     assert!(is_running(&rig) && rig.sim.writes().is_empty());
 }
 

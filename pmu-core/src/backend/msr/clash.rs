@@ -5,8 +5,12 @@ use std::fmt;
 use super::journal::Held;
 use super::status::{Owner, Owners};
 use crate::cpu::Cpu;
+use crate::hint::Hint;
 use crate::plan::{Route, Vacancy};
 use crate::pmu::Counter;
+
+const RUNNING_EVENT_IS_EXCLUSIVE: &str = "an event that is counting already cannot share the general counters";
+const SIBLINGS_COMPETE: &str = "SMT siblings compete for these counters";
 
 /// Events that do not fit one CPU's free counters.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,14 +47,11 @@ impl Clash {
                 ),
                 (pmu.needs_pair(&part.event), "the FLOPs event takes a pair of counters"),
                 (part.event.bits.alone, "one of the events cannot share the general counters"),
-                (
-                    vacancy.ledger.monopolised.contains(&clash.cpu),
-                    "an event that is counting already cannot share the general counters; see `pmuctl status`",
-                ),
+                (vacancy.ledger.monopolised.contains(&clash.cpu), RUNNING_EVENT_IS_EXCLUSIVE),
                 (pmu.is_northbridge_code(part.event.bits.code), "all cores of a node share its four northbridge slots"),
                 (
                     vacancy.keeps_to_half || vacancy.sibling.is_some() && pmu.leaks_to_sibling(&part.event),
-                    "SMT siblings compete for these counters; choose one thread of each core with -C",
+                    SIBLINGS_COMPETE,
                 ),
             ];
             clash.remarks.extend(remarks.into_iter().filter(|(applies, _)| *applies).map(|(_, remark)| remark));
@@ -73,19 +74,32 @@ impl fmt::Display for Clash {
         for (counter, owner) in &self.busy {
             write!(f, "\n  counter {counter} is busy ({owner})")?;
         }
-        self.remarks.iter().try_for_each(|remark| write!(f, "\n  {remark}"))?;
+        self.remarks.iter().try_for_each(|remark| write!(f, "\n  {remark}"))
+    }
+}
+
+impl Clash {
+    /// The ways to make the events fit.
+    pub(crate) fn hint(&self) -> Option<Hint> {
         let held_by = |wanted| self.busy.iter().any(|(_, owner)| *owner == wanted);
+        let mut hints = Vec::new();
+        if self.remarks.contains(&SIBLINGS_COMPETE) {
+            hints.push(Hint::new("one-thread-per-core", "choose one thread of each core"));
+        }
+        if self.remarks.contains(&RUNNING_EVENT_IS_EXCLUSIVE) {
+            hints.push(Hint::new("find-exclusive-event", "stop the run that counts that event"));
+        }
         if held_by(Owner::Watchdog) {
-            f.write_str("\n  --stop-watchdog frees its counter, and brings the watchdog back afterwards")?;
+            hints.push(Hint::new("stop-watchdog", "stopping the NMI watchdog frees its counter"));
         }
         if held_by(Owner::Program) {
-            f.write_str("\n  `pmuctl clear` frees the counters that `program` set")?;
+            hints.push(Hint::new("clear-programmed", "clearing the programmed counters frees them"));
         }
         if self.needs.len() > 1 {
-            f.write_str("\n  ask for fewer events, or let `pmuctl watch` or `pmuctl stat` count them in turns")?;
+            hints.push(Hint::new("multiplex", "ask for fewer events, or multiplex them"));
         } else if self.busy.iter().any(|(_, owner)| owner.is_stranger()) {
-            f.write_str("\n  `pmuctl status` shows what the other tool counts; end it, or use --backend perf")?;
+            hints.push(Hint::new("end-other-tool", "end the other tool, or use the perf backend"));
         }
-        Ok(())
+        Hint::all(hints)
     }
 }

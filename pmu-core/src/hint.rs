@@ -1,0 +1,56 @@
+//! The fix for an error, a notice or a check.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// What to do about an error, a notice or a check: one or more suggestions.
+///
+/// The text names no command-line flag. Each suggestion has a stable identifier, such as
+/// `stop-watchdog`, so that a program can word it in terms of its own options.
+///
+/// ```
+/// let error = pmu_core::Error::from(pmu_core::Denial::WritesBlocked);
+/// let hint = error.hint().unwrap();
+/// assert_eq!(hint.suggestions().collect::<Vec<_>>(), [("use-perf", "use the perf backend")]);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hint(Vec<(&'static str, Cow<'static, str>)>);
+
+impl Hint {
+    pub(crate) fn new(id: &'static str, text: impl Into<Cow<'static, str>>) -> Hint {
+        Hint(vec![(id, text.into())])
+    }
+
+    /// The suggestions of all `hints` as one hint. `None` if there are none.
+    pub(crate) fn all(hints: Vec<Hint>) -> Option<Hint> {
+        if hints.is_empty() { None } else { Some(Hint(hints.into_iter().flat_map(|hint| hint.0).collect())) }
+    }
+
+    /// The identifier and the text of each suggestion.
+    pub fn suggestions(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.0.iter().map(|(id, text)| (*id, &**text))
+    }
+
+    /// Replaces the text of each suggestion for whose identifier `wording` has one.
+    pub fn reworded(mut self, wording: impl Fn(&str) -> Option<&'static str>) -> Hint {
+        for (id, text) in &mut self.0 {
+            if let Some(words) = wording(id) {
+                *text = words.into();
+            }
+        }
+        self
+    }
+
+    /// `cause`, then each suggestion: after a semicolon, or on its own line if `cause` has several lines.
+    pub fn after(&self, cause: &dyn fmt::Display) -> String {
+        let cause = cause.to_string();
+        let separator = if cause.contains('\n') { "\n  " } else { "; " };
+        self.suggestions().fold(cause, |message, (_, text)| message + separator + text)
+    }
+}
+
+impl fmt::Display for Hint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.suggestions().map(|(_, text)| text).collect::<Vec<_>>().join("; "))
+    }
+}
