@@ -90,7 +90,7 @@ fn programmed(host: &Host<'_>, notices: &mut Vec<String>) -> Result<Option<Sessi
     let driver = Driver::open(host.machine()?.clone(), &host.processor);
     let session =
         driver.and_then(|driver| driver.attach_by(host.common.access(), host.common.cpus.as_ref(), &mut of_sweep));
-    notices.extend(of_sweep.iter().map(ToString::to_string));
+    notices.extend(of_sweep.iter().map(crate::hints::notice));
     match session {
         Err(Error::NothingProgrammed(_) | Error::Denied(_)) => Ok(None),
         session => Ok(Some(session?)),
@@ -140,7 +140,7 @@ impl Live {
         let pacer = Pacer::new(interval);
         let sheet = sheet(host, selection, counters.events(), &mut notices);
         let of_start = counters.take_notices();
-        notices.extend(of_start.iter().map(ToString::to_string));
+        notices.extend(of_start.iter().map(crate::hints::notice));
         notices.extend(fills_kernel_log(host, &of_start).then(|| KERNEL_LOG.to_owned()));
         Live { counters, pacer, sheet, notices }
     }
@@ -164,7 +164,7 @@ impl Live {
     }
 
     pub fn take_notices(&mut self) -> Vec<String> {
-        let of_counters = self.counters.take_notices().into_iter().map(|notice| notice.to_string());
+        let of_counters = self.counters.take_notices().into_iter().map(|notice| crate::hints::notice(&notice));
         self.notices.drain(..).chain(of_counters).collect()
     }
 

@@ -13,7 +13,7 @@ pub fn run(host: &Host<'_>) -> Result<()> {
     let _signals = Signals::catch()?;
     let mut notices = Vec::new();
     let cleared = driver.clear(host.common.cpus.as_ref(), &mut notices);
-    notices.iter().for_each(note);
+    notices.iter().map(crate::hints::notice).for_each(note);
     match cleared? {
         cpus if cpus.is_empty() && notices.iter().any(|notice| matches!(notice, Notice::RestoredLater { .. })) => {}
         cpus if cpus.is_empty() => note("nothing was programmed"),

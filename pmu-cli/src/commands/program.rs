@@ -42,7 +42,7 @@ pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
     let signals = Signals::catch()?;
     let mut session = driver.program(&request)?;
     host.note_outside_cpuset();
-    session.take_notices().iter().for_each(note);
+    session.take_notices().iter().map(crate::hints::notice).for_each(note);
     if !args.watch {
         if host.processor.pmus()[0].layout() == Layout::AmdGlobal {
             note(

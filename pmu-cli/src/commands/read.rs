@@ -14,11 +14,11 @@ use crate::output::{CountWriter, Counts, Sink, note};
 pub fn run(host: &Host<'_>) -> Result<()> {
     let mut notices = Vec::new();
     let session = host.driver()?.attach_by(host.common.access(), host.common.cpus.as_ref(), &mut notices);
-    notices.iter().for_each(note);
+    notices.iter().map(crate::hints::notice).for_each(note);
     let mut session = session?;
     let snapshot = session.totals()?;
     session.finish()?;
-    session.take_notices().iter().for_each(note);
+    session.take_notices().iter().map(crate::hints::notice).for_each(note);
 
     let sheet = Sheet::new(&Selection::default(), session.events(), &host.processor);
     // CPUs can be programmed at different times.

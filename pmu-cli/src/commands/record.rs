@@ -140,7 +140,7 @@ pub fn run(host: &Host<'_>, args: &Record) -> Result<u8> {
     let pin = host.pin(args.pin.as_ref())?;
     let signals = Signals::catch()?;
     let sampler = open(host, machine, args, &target, sampling)?;
-    sampler.notices.iter().for_each(note);
+    sampler.notices.iter().map(crate::hints::notice).for_each(note);
     for (name, _) in sampler.names.iter().zip(&sampler.precise).filter(|(_, precise)| !**precise) {
         note(format_args!("{name} is not sampled precisely here, so samples may skid past the instruction"));
     }

@@ -91,7 +91,7 @@ impl<'a> Measurer<'a> {
             }
             match &notice {
                 Notice::Unsupported { event, reason } => unsupported.entry(reason).or_default().push(event.clone()),
-                _ => note(&notice),
+                _ => note(crate::hints::notice(&notice)),
             }
             self.told.push(notice);
         }

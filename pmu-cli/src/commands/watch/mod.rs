@@ -32,6 +32,7 @@ pub fn run(common: &Common, args: &Watch) -> Result<()> {
             let args = Watch { bare_events: events, counted: Counted::default(), ..args.clone() };
             // If that fails too, the missing PMU is still the thing to know.
             let Ok(mut live) = Live::start(&host, &args.all_counted(), interval) else { return Err(error) };
+            let error = crate::hints::error(&error);
             live.add_notice(format!("only the kernel's own events can be shown, and no cache or TLB miss: {error}"));
             show(&host, &args, live, sink, &signals)
         }

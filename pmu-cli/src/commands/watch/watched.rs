@@ -176,7 +176,7 @@ impl Feed for Watched<'_> {
     fn select(&mut self, wanted: &Wanted) -> Result<Result<(), String>> {
         let counted = Counted { events: wanted.events.clone(), groups: wanted.groups.clone(), ..self.counted.clone() };
         if let Err(error) = self.host.selection(&counted) {
-            return Ok(Err(format!("{error:#}")));
+            return Ok(Err(crate::hints::error(&error)));
         }
         // The new events may need the very counters that the old ones hold.
         self.stop()?;
@@ -187,6 +187,6 @@ impl Feed for Watched<'_> {
         self.start(&self.counted.clone()).context("cannot go back to the earlier events")?;
         // These were told when the events first started, and would hide the reason.
         self.live.as_mut().map(Live::take_notices);
-        Ok(Err(format!("{error:#}")))
+        Ok(Err(crate::hints::error(&error)))
     }
 }
