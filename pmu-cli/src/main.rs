@@ -19,16 +19,17 @@ mod signals;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use args::{Command, Record, Stat};
+use args::{Cli, Command, Record, Stat};
 
-/// pmuctl's own failure while it measures a command, whose statuses it otherwise passes on.
+/// The exit status for pmuctl's own failure when it runs a program, whose status it otherwise passes on.
 const OWN_FAILURE: u8 = 125;
 const BAD_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
-    let words: Vec<OsString> = std::env::args_os().collect();
-    if words.iter().take_while(|word| *word != "--").any(|word| word == "program" || word == "read") {
-        placement::step_aside();
+    let words = parse::command_first(std::env::args_os().collect());
+    // Before parsing, which is most of the start-up that the programmed counters would count.
+    if words.get(1).is_some_and(|name| name == "program" || name == "read") {
+        placement::move_to_first_cpu();
     }
     if cfg!(target_feature = "crt-static") {
         pmu_core::sys::keep_user_look_ups_local();
@@ -36,35 +37,46 @@ fn main() -> ExitCode {
     let logging = env_logger::Env::new().filter_or("PMUCTL_LOG", "warn");
     env_logger::Builder::from_env(logging).format_timestamp(None).format_target(false).init();
 
-    let words = parse::command_first(words);
-    let cli = match parse::parse(&words) {
-        Ok(cli) => cli,
-        Err(error) => {
-            // There is nowhere to report that the report failed.
-            let _ = error.print();
-            let has_command = words.get(1).is_some_and(|word| word == "stat" || word == "record")
-                && words[..words.len() - 1].iter().any(|word| word == "--");
-            return ExitCode::from(match (error.use_stderr(), has_command) {
-                (false, _) => 0,
-                (true, true) => OWN_FAILURE,
-                (true, false) => BAD_USAGE,
-            });
-        }
+    ExitCode::from(match parse::parse(&words) {
+        Ok(cli) => run(&cli),
+        Err(error) => print_usage(&error, &words),
+    })
+}
+
+/// Runs the subcommand and prints any failure. Returns the exit status.
+fn run(cli: &Cli) -> u8 {
+    let runs_program = match &cli.command {
+        Command::Stat(Stat { command, .. }) | Command::Record(Record { command, .. }) => !command.is_empty(),
+        _ => false,
     };
-    let has_command = matches!(&cli.command, Command::Stat(Stat { command, .. }) | Command::Record(Record { command, .. }) if !command.is_empty());
-    if !has_command && !matches!(cli.command, Command::Calibrate) {
-        placement::spare_tickless_cpus();
+    if !runs_program && !matches!(cli.command, Command::Calibrate) {
+        placement::avoid_tickless_cpus();
     }
-    ExitCode::from(match commands::run(&cli) {
+    match commands::run(cli) {
         Ok(status) => status,
         Err(error) if failure::is_closed_pipe(&error) => 0,
         Err(error) => {
             output::note(hints::error(&error));
             match error.downcast_ref::<launch::CannotRun>() {
                 Some(failure) => failure.status(),
-                None if has_command => OWN_FAILURE,
+                None if runs_program => OWN_FAILURE,
                 None => failure::status(&error),
             }
         }
-    })
+    }
+}
+
+/// Prints clap's error, help or version. Returns the exit status.
+fn print_usage(error: &clap::Error, words: &[OsString]) -> u8 {
+    // If printing fails, there is nowhere to report that.
+    let _ = error.print();
+    let runs_program = words.get(1).is_some_and(|name| name == "stat" || name == "record")
+        && words[..words.len() - 1].iter().any(|word| word == "--");
+    if !error.use_stderr() {
+        0
+    } else if runs_program {
+        OWN_FAILURE
+    } else {
+        BAD_USAGE
+    }
 }
