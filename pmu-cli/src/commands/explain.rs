@@ -1,14 +1,17 @@
 //! `pmuctl explain`.
 
 use anyhow::Result;
-use event_tables::Unit;
-use pmu_core::event::{Event, Kind, Named, SOFTWARE, Term, name_of, perf_spelling, portable, terms};
+use pmu_core::event::{
+    Event, KernelEvent, Kind, Named, SOFTWARE, Term, libpfm4_spelling, likwid_spelling, name_of, perf_spelling,
+    portable, terms,
+};
 use pmu_core::pmu::{Encoded, Layout, Pmu};
 
 use crate::args::Format;
 use crate::host::Host;
 use crate::output::{Records, Sink, Value, text};
 
+/// The columns of CSV and JSON, in the order of [`Explanation::labelled`].
 const COLUMNS: &[&str] = &[
     "event",
     "table",
@@ -23,32 +26,83 @@ const COLUMNS: &[&str] = &[
     "libpfm4",
     "likwid",
 ];
-const LABELS: [&str; 12] = [
-    "Event",
-    "Table",
-    "Becomes",
-    "Counts",
-    "Select",
-    "Fields",
-    "Counters",
-    "Notes",
-    "Errata",
-    "In perf",
-    "In libpfm4, PAPI",
-    "In LIKWID",
-];
 
-type Explanation = [String; 12];
+/// Parts of the names of last-level cache events.
+const LAST_LEVEL_WORDS: &[&str] = &["LLC", "LAST_LEVEL", "LONGEST_LAT"];
+/// Parts of the names of other cache events.
+const CACHE_WORDS: &[&str] = &["L1D", "L2", "CACHE"];
+
+/// What is known of one term of an event on one core type. A field that does not apply is empty.
+#[derive(Default)]
+struct Explanation {
+    event: String,
+    table: String,
+    /// The table's name for a portable or raw event.
+    becomes: String,
+    description: String,
+    /// The value of PERFEVTSEL.
+    evtsel: String,
+    fields: String,
+    counters: String,
+    notes: String,
+    errata: String,
+    perf: String,
+    libpfm4: String,
+    likwid: String,
+}
+
+impl Explanation {
+    /// For an event that is not programmed into a counter.
+    fn described(event: &str, description: impl Into<String>) -> Explanation {
+        Explanation { event: event.to_owned(), description: description.into(), ..Explanation::default() }
+    }
+
+    /// Each field, with its label in the table format.
+    fn labelled(self) -> Vec<(&'static str, String)> {
+        vec![
+            ("Event", self.event),
+            ("Table", self.table),
+            ("Becomes", self.becomes),
+            ("Counts", self.description),
+            ("Select", self.evtsel),
+            ("Fields", self.fields),
+            ("Counters", self.counters),
+            ("Notes", self.notes),
+            ("Errata", self.errata),
+            ("In perf", self.perf),
+            ("In libpfm4, PAPI", self.libpfm4),
+            ("In LIKWID", self.likwid),
+        ]
+    }
+
+    /// The table format, which leaves out empty fields and a name that only repeats the event.
+    fn into_block(mut self, width: Option<usize>) -> String {
+        if self.becomes == self.event {
+            self.becomes.clear();
+        }
+        let mut lines = self.labelled();
+        lines.retain(|(_, value)| !value.is_empty());
+        text::labelled(&lines, width)
+    }
+}
+
+fn is_fixed_only(event: &Encoded) -> bool {
+    event.bits.counters == Some(0)
+}
 
 fn fields(term: &Term<'_>) -> String {
     let bits = &term.encoded.bits;
     let mut fields = Vec::new();
-    if bits.counters != Some(0) {
+    if !is_fixed_only(&term.encoded) {
         fields.push(format!("event {:#04x}, unit mask {:#04x}", bits.code, bits.umask));
     }
-    let masks = term.named.iter().flat_map(|named| named.effective_masks()).map(|mask| mask.name()).collect::<Vec<_>>();
-    fields.extend((masks.len() > 1).then(|| format!("from {}", masks.join(" + "))));
-    fields.extend((bits.cmask != 0).then(|| format!("counter mask {}", bits.cmask)));
+    let masks: Vec<_> = term.named.iter().flat_map(Named::effective_masks).map(|mask| mask.name()).collect();
+    if masks.len() > 1 {
+        fields.push(format!("from {}", masks.join(" + ")));
+    }
+    if bits.cmask != 0 {
+        fields.push(format!("counter mask {}", bits.cmask));
+    }
     let flags = [
         (bits.invert, "invert"),
         (bits.edge, "edge"),
@@ -58,130 +112,127 @@ fn fields(term: &Term<'_>) -> String {
         (term.encoded.kernel, "kernel"),
     ];
     fields.extend(flags.into_iter().filter(|(set, _)| *set).map(|(_, name)| name.to_owned()));
-    fields.extend(bits.extra.map(|extra| format!("MSR {:#x} = {:#x}", extra.msr, extra.value)));
+    if let Some(extra) = bits.extra {
+        fields.push(format!("MSR {:#x} = {:#x}", extra.msr, extra.value));
+    }
     fields.join(", ")
 }
 
+/// `text` is the event as the user wrote it, and `name` is the table's name for the term.
 fn notes(pmu: &Pmu, text: &str, term: &Term<'_>, name: &str) -> String {
-    let mut notes: Vec<String> = term.named.iter().flat_map(|named| named.notes()).map(str::to_owned).collect();
-    let words = format!("{text} {name}").to_ascii_uppercase();
-    let mentions = |marks: &[&str]| marks.iter().any(|mark| words.contains(mark));
-    // Readers expect an L3, so its absence is worth saying for any cache event.
-    let is_relevant = |&level: &u8| {
-        mentions(&["LLC", "LAST_LEVEL", "LONGEST_LAT"]) || level == 2 && mentions(&["L1D", "L2", "CACHE"])
-    };
-    let is_said = notes.iter().any(|note| note.contains("last-level cache is"));
-    let last_level = pmu.last_level_cache.filter(is_relevant).filter(|_| !is_said);
-    notes.extend(last_level.map(|level| format!("On this CPU the last-level cache is the L{level}.")));
-    notes.extend(pmu.scope(&term.encoded).map(|level| {
-        format!("It counts for a whole {level}, so it has one row, on the lowest selected CPU that shares it.")
-    }));
-    notes.extend(long_code_hint(pmu, &term.encoded));
-    notes.extend(pmu.needs_pair(&term.encoded).then(|| "It takes an even counter and the one above it.".to_owned()));
-    notes.extend(pmu.obstacle(&term.encoded).map(|reason| format!("pmuctl shows it as unsupported: {reason}.")));
+    let mut notes: Vec<String> = term.named.iter().flat_map(Named::notes).map(str::to_owned).collect();
+    notes.extend(last_level_note(pmu, text, name, !notes.is_empty()));
+    if let Some(level) = pmu.scope(&term.encoded) {
+        notes.push(format!(
+            "It counts for a whole {level}, so it has one row, on the lowest selected CPU that shares it."
+        ));
+    }
+    notes.extend(long_code_note(pmu, &term.encoded));
+    if pmu.needs_pair(&term.encoded) {
+        notes.push("It takes an even counter and the one above it.".to_owned());
+    }
+    if let Some(reason) = pmu.obstacle(&term.encoded) {
+        notes.push(format!("pmuctl shows it as unsupported: {reason}."));
+    }
     notes.join(" ")
 }
 
-fn libpfm4_spelling(named: &Named<'_>, event: &Encoded) -> String {
-    let bits = &event.bits;
-    let Some(own) =
-        named.encoding().ok().filter(|own| (own.umask, own.extra, own.equal) == (bits.umask, bits.extra, bits.equal))
-    else {
-        return String::new();
+/// Says which cache is the last level: for its own events, and for any cache event on a CPU with no
+/// L3, since readers expect one.
+fn last_level_note(pmu: &Pmu, text: &str, name: &str, has_table_note: bool) -> Option<String> {
+    let level = pmu.last_level_cache?;
+    let has_any = |name: &str, words: &[&str]| words.iter().any(|word| name.to_ascii_uppercase().contains(word));
+    let either_has = |words| has_any(text, words) || has_any(name, words);
+    let is_wanted = if level != 2 {
+        either_has(LAST_LEVEL_WORDS)
+    } else if has_any(name, LAST_LEVEL_WORDS) {
+        // The table of a CPU with no L3 explains that in the notes of these events.
+        !has_table_note
+    } else {
+        either_has(LAST_LEVEL_WORDS) || either_has(CACHE_WORDS)
     };
-    let mut words = vec![named.name().replace('.', ":")];
-    words.extend((event.user != event.kernel).then(|| if event.user { "u" } else { "k" }.to_owned()));
-    let fields = [
-        ("c", own.cmask, bits.cmask),
-        ("i", own.invert.into(), bits.invert.into()),
-        ("e", own.edge.into(), bits.edge.into()),
-        ("t", own.any_thread.into(), bits.any_thread.into()),
-    ];
-    words.extend(fields.into_iter().filter(|(_, had, has)| had != has).map(|(key, _, has)| format!("{key}={has}")));
-    words.join(":")
+    is_wanted.then(|| format!("On this CPU the last-level cache is the L{level}."))
 }
 
-/// AMD's manuals write a 12-bit code as `0x1c7`, which `r1c7` is not.
-fn long_code_hint(pmu: &Pmu, event: &Encoded) -> Option<String> {
+/// Warns that `r1c7` is event 0xc7 with unit mask 1, and not the 12-bit event 0x1c7 of AMD's manuals.
+fn long_code_note(pmu: &Pmu, event: &Encoded) -> Option<String> {
     let (code, umask) = (event.bits.code, event.bits.umask);
+    if !(event.raw && pmu.layout().is_amd() && code <= 0xff && (1..=0xf).contains(&umask)) {
+        return None;
+    }
     let long = umask << 8 | code;
-    let is_suspect = event.raw && pmu.layout().is_amd() && code <= 0xff && (1..=0xf).contains(&umask);
-    let other = pmu.table().events().find(|other| is_suspect && other.encoding().code == long)?;
+    let other = pmu.table().events().find(|other| other.encoding().code == long)?;
     Some(format!(
         "This is event {code:#x} with unit mask {umask:#x}. For event {long:#x} ({}), write cpu/event={long:#x}/.",
         other.name()
     ))
 }
 
-fn explain_term(pmu: &Pmu, text: &str, term: &Term<'_>) -> Explanation {
-    let encoded = &term.encoded;
-    let name = term.named.as_ref().map_or_else(|| name_of(pmu, encoded), |named| named.name());
-    // Bits are explained by the table's entry for them.
-    let twin = terms(pmu, &name).ok().and_then(|mut terms| terms.pop()).and_then(|twin| twin.named);
-    let term = &Term { named: term.named.clone().or(twin), encoded: *encoded };
-    let named = term.named.as_ref();
-    let counters = pmu.select_counters(encoded).into_iter().chain(pmu.fixed_counter(encoded));
-    let has_selects = !matches!(pmu.layout(), Layout::P5 | Layout::NetBurst);
-    let bits = &encoded.bits;
-    let has_filter = bits.cmask != 0 || bits.edge || bits.invert || bits.any_thread || bits.equal;
-    let is_plain = has_selects && bits.unit == Unit::Core && bits.extra.is_none() && !has_filter && encoded.user;
-    let is_libpfm4s = pmu.table().sources().next().is_some_and(|source| source.starts_with("libpfm4"));
-    let likwid_counter = pmu.select_counters(encoded).first().copied().filter(|_| is_plain && bits.umask <= 0xff);
-    [
-        text.to_owned(),
-        pmu.table().name().to_owned(),
-        portable::definition(pmu, text.split(':').next().unwrap_or(text)).map_or(name.clone(), |sum| {
-            if sum.contains('+') { format!("{name}, in the sum {sum}") } else { sum.to_owned() }
-        }),
-        named.map_or_else(|| "No table has these bits".to_owned(), |named| named.description()),
-        if bits.counters == Some(0) { String::new() } else { format!("{:#x}", pmu.select(encoded)) },
-        fields(term),
-        Value::list(counters).as_str().into_owned(),
-        notes(pmu, text, term, &name),
-        named.iter().flat_map(|named| named.errata()).collect::<Vec<_>>().join(" "),
-        if has_selects { perf_spelling(pmu, encoded) } else { String::new() },
-        named.filter(|_| is_libpfm4s).map_or_else(String::new, |named| libpfm4_spelling(named, encoded)),
-        likwid_counter.map_or_else(String::new, |counter| {
-            // LIKWID counts user mode alone unless it is told otherwise.
-            let kernel = if encoded.kernel { ":KERNEL" } else { "" };
-            format!("GENERIC_EVENT:PMC{counter}:CONFIG={:#04x}:UMASK={:#04x}{kernel}", bits.code, bits.umask)
-        }),
-    ]
+/// What `text` resolves to, given the table's `name` for one of its terms.
+fn becomes(pmu: &Pmu, text: &str, name: &str) -> String {
+    let without_modifiers = text.split(':').next().unwrap_or(text);
+    match portable::definition(pmu, without_modifiers) {
+        Some(sum) if sum.contains('+') => format!("{name}, in the sum {sum}"),
+        Some(definition) => definition.to_owned(),
+        None => name.to_owned(),
+    }
 }
 
-fn plain(text: &str, table: &str, description: String) -> Explanation {
-    let mut explanation = Explanation::default();
-    (explanation[0], explanation[1], explanation[3]) = (text.to_owned(), table.to_owned(), description);
-    explanation
+fn explain_term<'a>(pmu: &'a Pmu, text: &str, mut term: Term<'a>) -> Explanation {
+    let name = term.named.as_ref().map_or_else(|| name_of(pmu, &term.encoded), Named::name);
+    if term.named.is_none() {
+        // Explain a raw event by the table's entry with the same bits.
+        term.named = terms(pmu, &name).ok().and_then(|mut terms| terms.pop()?.named);
+    }
+    let (named, encoded) = (term.named.as_ref(), &term.encoded);
+    let counters = pmu.select_counters(encoded).into_iter().chain(pmu.fixed_counter(encoded));
+    // `perf_spelling` gives these layouts a raw form that only pmuctl reads.
+    let perf_reads_raw = !matches!(pmu.layout(), Layout::P5 | Layout::NetBurst);
+    Explanation {
+        event: text.to_owned(),
+        table: pmu.table().name().to_owned(),
+        becomes: becomes(pmu, text, &name),
+        description: named.map_or_else(|| "No table has these bits".to_owned(), Named::description),
+        evtsel: if is_fixed_only(encoded) { String::new() } else { format!("{:#x}", pmu.select(encoded)) },
+        fields: fields(&term),
+        counters: counters.map(|counter| counter.to_string()).collect::<Vec<_>>().join(" "),
+        notes: notes(pmu, text, &term, &name),
+        errata: named.into_iter().flat_map(Named::errata).collect::<Vec<_>>().join(" "),
+        perf: if perf_reads_raw { perf_spelling(pmu, encoded) } else { String::new() },
+        libpfm4: libpfm4_spelling(pmu, &term).unwrap_or_default(),
+        likwid: likwid_spelling(pmu, encoded).unwrap_or_default(),
+    }
+}
+
+fn explain_on_core_type(pmu: &Pmu, text: &str) -> Vec<Explanation> {
+    match terms(pmu, text) {
+        Ok(terms) => terms.into_iter().map(|term| explain_term(pmu, text, term)).collect(),
+        Err(_) => vec![Explanation {
+            table: pmu.table().name().to_owned(),
+            ..Explanation::described(text, "Nothing: this core type has no such event")
+        }],
+    }
+}
+
+fn describe_kernel_event(event: &KernelEvent) -> String {
+    match SOFTWARE.iter().find(|(_, config, _)| event.is_software() && *config == event.config[0]) {
+        Some((.., meaning)) => format!("{meaning}; the kernel counts it in software"),
+        None => format!(
+            "The kernel's PMU of type {}, config {:#x}; a count is worth {}",
+            event.pmu_type, event.config[0], event.scale
+        ),
+    }
 }
 
 fn explanations(host: &Host<'_>, text: &str) -> Result<Vec<Explanation>> {
     Ok(match Event::resolve(&host.processor, text)?.kind {
-        Kind::Tsc => vec![plain(text, "", "Ticks of the time-stamp counter".to_owned())],
+        Kind::Tsc => vec![Explanation::described(text, "Ticks of the time-stamp counter")],
         Kind::Kernel(events) => {
-            let describe = |event: &pmu_core::event::KernelEvent| match SOFTWARE
-                .iter()
-                .find(|(_, config, _)| event.is_software() && *config == event.config[0])
-            {
-                Some((.., meaning)) => format!("{meaning}; the kernel counts it in software"),
-                None => format!(
-                    "The kernel's PMU of type {}, config {:#x}; a count is worth {}",
-                    event.pmu_type, event.config[0], event.scale
-                ),
-            };
-            events.iter().map(|event| plain(text, "", describe(event))).collect()
+            events.iter().map(|event| Explanation::described(text, describe_kernel_event(event))).collect()
         }
         _ => {
-            let on_core_type = |kind: usize| {
-                let pmu = &host.processor.pmus()[kind];
-                match terms(pmu, text) {
-                    Ok(terms) => terms.iter().map(|term| explain_term(pmu, text, term)).collect(),
-                    Err(_) => {
-                        vec![plain(text, pmu.table().name(), "Nothing: this core type has no such event".to_owned())]
-                    }
-                }
-            };
-            host.core_types()?.into_iter().flat_map(on_core_type).collect()
+            let pmus = host.core_types()?.into_iter().map(|core_type| &host.processor.pmus()[core_type]);
+            pmus.flat_map(|pmu| explain_on_core_type(pmu, text)).collect()
         }
     })
 }
@@ -190,17 +241,13 @@ pub fn run(host: &Host<'_>, text: &str) -> Result<()> {
     let explanations = explanations(host, text)?;
     let mut sink = Sink::open(host.common)?;
     if host.common.format == Format::Table {
-        let block = |explanation: Explanation| {
-            let lines: Vec<_> = LABELS
-                .into_iter()
-                .zip(explanation)
-                .filter(|(label, value)| !value.is_empty() && (*label != "Becomes" || value != text))
-                .collect();
-            text::labelled(&lines, sink.width)
-        };
-        return sink.write(explanations.into_iter().map(block).collect::<Vec<_>>().join("\n").as_bytes());
+        let blocks: Vec<_> = explanations.into_iter().map(|explanation| explanation.into_block(sink.width)).collect();
+        return sink.write(blocks.join("\n").as_bytes());
     }
     let mut records = Records::new(host.common.format, COLUMNS);
-    explanations.into_iter().try_for_each(|explanation| records.push(&explanation.map(Value::text)))?;
+    for explanation in explanations {
+        let values: Vec<_> = explanation.labelled().into_iter().map(|(_, value)| Value::text(value)).collect();
+        records.push(&values)?;
+    }
     records.write_to(&mut sink)
 }

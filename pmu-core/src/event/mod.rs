@@ -6,18 +6,20 @@ mod kernel;
 mod listing;
 mod modifier;
 mod named;
+mod other_tools;
 pub mod portable;
 mod raw;
 mod resolve;
 mod suggest;
 mod syntax;
 
-pub use decode::{name_of, perf_spelling};
+pub use decode::name_of;
 pub use error::EventError;
 pub use kernel::{KernelEvent, SOFTWARE};
 pub use listing::{Entry, entries};
 pub(crate) use modifier::Intent;
 pub use named::Named;
+pub use other_tools::{libpfm4_spelling, likwid_spelling, perf_spelling};
 pub use resolve::{Term, terms};
 pub use syntax::split_list;
 

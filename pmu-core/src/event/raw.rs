@@ -10,18 +10,42 @@ use crate::pmu::{Encoded, Layout, Pmu};
 /// IA32_FIXED_CTR_CTRL has four bits for each.
 const MOST_FIXED_COUNTERS: u16 = 16;
 
-/// The unit that perf's name for a PMU stands for, if it is one that pmuctl drives.
+/// The kernel's name for the core PMU of a CPU with one core type. pmuctl takes it to mean every core type.
+const ANY_CORE_PMU: &str = "cpu";
+
+/// The kernel's names for the PMUs that pmuctl programs. A unit's first name is the one that is printed.
+const KERNEL_PMUS: [(&str, Unit); 8] = [
+    (ANY_CORE_PMU, Unit::Core),
+    ("cpu_core", Unit::Core),
+    ("cpu_atom", Unit::Core),
+    ("cpu_lowpower", Unit::Core),
+    ("amd_nb", Unit::Northbridge),
+    ("amd_df", Unit::DataFabric),
+    ("amd_l2", Unit::L2),
+    ("amd_l3", Unit::L3),
+];
+
+/// The unit of the kernel's PMU `name`, if it is one that pmuctl programs.
 pub(crate) fn unit_named(name: &str) -> Option<Unit> {
-    Some(match name.to_ascii_lowercase().as_str() {
-        "cpu" | "cpu_core" | "cpu_atom" | "cpu_lowpower" => Unit::Core,
-        "amd_nb" => Unit::Northbridge,
-        "amd_df" => Unit::DataFabric,
-        "amd_l2" => Unit::L2,
-        "amd_l3" => Unit::L3,
-        _ => return None,
-    })
+    KERNEL_PMUS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, unit)| *unit)
 }
 
+/// As [`unit_named`], if the core type `pmu` has the kernel's PMU `name`.
+pub(super) fn unit_on(pmu: &Pmu, name: &str) -> Option<Unit> {
+    let unit = unit_named(name)?;
+    let has_it = match unit {
+        Unit::Core => [ANY_CORE_PMU, pmu.identity.perf_name()].iter().any(|own| own.eq_ignore_ascii_case(name)),
+        _ => pmu.layout().is_amd(),
+    };
+    has_it.then_some(unit)
+}
+
+/// The kernel's name for the PMU of `unit`.
+pub(super) fn kernel_pmu_name(unit: Unit) -> &'static str {
+    KERNEL_PMUS.iter().find(|(_, known)| *known == unit).expect("every unit is listed").0
+}
+
+/// The event that perf's `config` value describes.
 pub(crate) fn from_config(pmu: &Pmu, unit: Unit, config: u64) -> Result<Encoded, EventError> {
     match config & !pmu.raw_mask(unit) {
         0 => Ok(pmu.fields(unit, config)),

@@ -29,8 +29,7 @@ pub(crate) fn resolve<'a>(pmu: &'a Pmu, spelling: &Spelling<'_>) -> Result<Vec<T
         Body::Name(name) => by_name(pmu, name, suffixes, &mut modifiers)?,
         Body::Raw(config) => by_bits(pmu, raw::from_config(pmu, Unit::Core, *config)?, suffixes, &mut modifiers)?,
         Body::Terms { pmu: name, terms } => {
-            let unit = raw::unit_named(name).filter(|_| answers_to(pmu, name));
-            let unit = unit.ok_or_else(|| EventError::NoSuchPmu((*name).to_owned()))?;
+            let unit = raw::unit_on(pmu, name).ok_or_else(|| EventError::NoSuchPmu((*name).to_owned()))?;
             match terms[..] {
                 // As in perf's `cpu_core/cycles/`.
                 [(name, None), ref others @ ..] if raw_digits(name).is_none() && !modifiers.clone().take(name)? => {
@@ -58,14 +57,7 @@ pub(crate) fn resolve<'a>(pmu: &'a Pmu, spelling: &Spelling<'_>) -> Result<Vec<T
     Ok(terms)
 }
 
-fn answers_to(pmu: &Pmu, name: &str) -> bool {
-    match name.to_ascii_lowercase().as_str() {
-        name @ ("cpu_core" | "cpu_atom" | "cpu_lowpower") => name == pmu.identity.perf_name(),
-        "cpu" => true,
-        _ => pmu.layout().is_amd(),
-    }
-}
-
+/// Parses `suffixes`, all of which must be modifiers.
 pub(crate) fn take_modifiers(suffixes: &[&str], modifiers: &mut Modifiers) -> Result<(), EventError> {
     for word in suffixes {
         if !modifiers.take(word)? {
