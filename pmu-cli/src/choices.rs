@@ -1,4 +1,4 @@
-//! The events and groups that the screen and the shells offer.
+//! The events and groups that the screen's picker and shell completion offer.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use pmu_view::screen::Choice;
 use crate::host::Host;
 use crate::output::text::portable_description;
 
-/// The groups that have something to show on this machine.
+/// The groups that have at least one metric or event on this machine.
 pub fn groups(host: &Host<'_>) -> Vec<String> {
     let Ok(groups) = host.groups() else { return Vec::new() };
     let is_offered = |name: &String| {
@@ -18,7 +18,7 @@ pub fn groups(host: &Host<'_>) -> Vec<String> {
     groups.names().into_iter().filter(is_offered).collect()
 }
 
-/// The portable names, the kernel's events, and then the tables'.
+/// The portable names, then the kernel's software events, then the tables' events.
 pub fn events(host: &Host<'_>) -> Vec<Choice> {
     let pmus = host.processor.pmus();
     let portable = pmus.iter().flat_map(|pmu| {
@@ -26,9 +26,10 @@ pub fn events(host: &Host<'_>) -> Vec<Choice> {
             .into_iter()
             .map(move |name| Choice { name: name.to_owned(), description: portable_description(pmu, name) })
     });
-    let of_kernel = SOFTWARE.iter().filter(|_| !host.is_simulated());
-    let of_kernel =
-        of_kernel.map(|(names, _, meaning)| Choice { name: names[0].to_owned(), description: (*meaning).to_owned() });
+    let software = if host.is_simulated() { &[] } else { SOFTWARE };
+    let of_kernel = software
+        .iter()
+        .map(|(names, _, meaning)| Choice { name: names[0].to_owned(), description: (*meaning).to_owned() });
     let of_tables = pmus
         .iter()
         .flat_map(entries)

@@ -1,4 +1,4 @@
-//! Which exit status a failure has.
+//! Maps failures to exit statuses.
 
 use std::io;
 
@@ -10,11 +10,12 @@ use pmu_core::metric::GroupError;
 #[error("{0}")]
 pub struct Usage(pub String);
 
-/// Any message as a [`Usage`] failure.
+/// Wraps a message as a [`Usage`] failure.
 pub fn usage(message: impl ToString) -> anyhow::Error {
     Usage(message.to_string()).into()
 }
 
+/// The exit status for a class of library error.
 pub fn status_of(kind: ErrorKind) -> u8 {
     match kind {
         ErrorKind::Other => 1,
@@ -25,18 +26,19 @@ pub fn status_of(kind: ErrorKind) -> u8 {
     }
 }
 
+/// The exit status for any failure.
 pub fn status(error: &anyhow::Error) -> u8 {
     let is_usage = error.is::<Usage>() || error.is::<GroupError>() || error.is::<event_tables::TableError>();
     let kind = error.downcast_ref::<pmu_core::Error>().map(pmu_core::Error::kind);
     status_of(kind.unwrap_or(if is_usage { ErrorKind::Usage } else { ErrorKind::Other }))
 }
 
-/// Forgives a closed pipe, where a measured command's status still has to be passed on.
+/// Turns a closed pipe into success, for a caller that must still return a measured program's status.
 pub fn ignore_closed_pipe(error: anyhow::Error) -> anyhow::Result<()> {
     if is_closed_pipe(&error) { Ok(()) } else { Err(error) }
 }
 
-/// Whether the reader of the output has gone, as `head` does. That is no failure.
+/// Whether the output's reader has exited, as `head` does. pmuctl treats that as success.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -1,4 +1,4 @@
-//! `pmuctl completions`, which prints a shell's script, and `pmuctl complete`, which those call.
+//! `pmuctl completions`, which prints a shell's script, and `pmuctl complete`, which the scripts call.
 
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
@@ -24,22 +24,22 @@ pub fn script(common: &Common, shell: Shell) -> Result<()> {
     })
 }
 
-/// What an option's value names.
+/// The kind of name that an option takes.
 #[derive(Clone, Copy)]
-enum Names {
+enum ValueKind {
     Events,
     Groups,
     Machines,
     Models,
 }
 
-impl Names {
-    fn of(command: &str, option: &Arg) -> Option<Names> {
+impl ValueKind {
+    fn of(command: &str, option: &Arg) -> Option<ValueKind> {
         match (command, option.get_id().as_str()) {
-            (_, "events" | "bare_events") | ("explain", "event") => Some(Names::Events),
-            (_, "groups" | "group") => Some(Names::Groups),
-            (_, "simulate") => Some(Names::Machines),
-            (_, "model") => Some(Names::Models),
+            (_, "events" | "bare_events") | ("explain", "event") => Some(ValueKind::Events),
+            (_, "groups" | "group") => Some(ValueKind::Groups),
+            (_, "simulate") => Some(ValueKind::Machines),
+            (_, "model") => Some(ValueKind::Models),
             _ => None,
         }
     }
@@ -48,14 +48,14 @@ impl Names {
         let choice = |name: &str, description: &str| Choice { name: name.into(), description: description.into() };
         let machines = || Model::all().iter().map(|model| choice(model.name(), "A simulated machine"));
         Ok(match self {
-            Names::Events => choices::events(&Host::open(common)?),
-            Names::Groups => {
+            ValueKind::Events => choices::events(&Host::open(common)?),
+            ValueKind::Groups => {
                 let host = Host::open(common)?;
                 let describe = |name: &String| Some(choice(name, &host.group(name).ok()?.description));
                 choices::groups(&host).iter().filter_map(describe).collect()
             }
-            Names::Machines => machines().collect(),
-            Names::Models => {
+            ValueKind::Machines => machines().collect(),
+            ValueKind::Models => {
                 let catalog = catalog(common, &|_, _| true)?;
                 let tables = catalog.tables().map(|table| choice(table.name(), table.title()));
                 tables.chain(machines().filter(|machine| catalog.table(&machine.name).is_none())).collect()
@@ -63,14 +63,14 @@ impl Names {
         })
     }
 
-    /// The ways to finish the last name of the list `word`, in either letter case.
-    fn finish(self, common: &Common, word: &str) -> Vec<CompletionCandidate> {
-        let (earlier, begun) = word.split_at(word.rfind(',').map_or(0, |comma| comma + 1));
-        if !earlier.is_empty() && matches!(self, Names::Machines | Names::Models) {
+    /// The completions of the last name in the comma-separated list `word`, ignoring case.
+    fn candidates(self, common: &Common, word: &str) -> Vec<CompletionCandidate> {
+        let (earlier, prefix) = word.split_at(word.rfind(',').map_or(0, |comma| comma + 1));
+        if !earlier.is_empty() && matches!(self, ValueKind::Machines | ValueKind::Models) {
             return Vec::new();
         }
         let fits =
-            |choice: &Choice| choice.name.get(..begun.len()).is_some_and(|start| start.eq_ignore_ascii_case(begun));
+            |choice: &Choice| choice.name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
         let candidate = |Choice { name, description }| {
             CompletionCandidate::new(format!("{earlier}{name}")).help(Some(description.into()))
         };
@@ -78,33 +78,34 @@ impl Names {
     }
 }
 
-/// The common options among the finished words, which say what machine is meant.
-fn common_of(words: &[OsString]) -> Option<Common> {
+/// The common options in the words before the last. They select the machine whose events are offered.
+fn common_options(words: &[OsString]) -> Option<Common> {
     let parse = |count| Cli::command().ignore_errors(true).try_get_matches_from(&words[..count]).ok();
     let read = |matches: ArgMatches| Common::from_arg_matches(&matches).ok();
-    // The last of them may be an option that still lacks its value.
+    // Try shorter lines too, since the line may end in an option that still lacks its value.
     (1..words.len()).rev().find_map(|count| parse(count).and_then(read))
 }
 
-/// Prints the ways to finish the last of `words`, each with a tab and its description.
+/// Prints the completions of the last of `words`, each with a tab and its description.
 pub fn run(common: &Common, words: &[OsString]) -> Result<()> {
     let Some((word, finished)) = words.split_last() else { return Ok(()) };
     let words = [command_first(finished.to_vec()), vec![word.clone()]].concat();
-    let Some(meant) = common_of(&words).map(Arc::new) else { return Ok(()) };
-    let teach = |command: clap::Command| {
+    let Some(typed) = common_options(&words).map(Arc::new) else { return Ok(()) };
+    let add_completers = |command: clap::Command| {
         let name = command.get_name().to_owned();
-        command.mut_args(|option| match (Names::of(&name, &option), meant.clone()) {
-            (Some(names), meant) => {
-                option.add(ArgValueCompleter::new(move |word: &OsStr| names.finish(&meant, &word.to_string_lossy())))
+        command.mut_args(|option| match (ValueKind::of(&name, &option), typed.clone()) {
+            (Some(kind), typed) => {
+                option.add(ArgValueCompleter::new(move |word: &OsStr| kind.candidates(&typed, &word.to_string_lossy())))
             }
-            // The shell is better at files.
+            // Offer no paths: the shell's own file completion does that.
             _ if option.get_value_hint() == ValueHint::AnyPath => option.value_hint(ValueHint::Other),
             _ => option,
         })
     };
     let mut cli = Cli::command();
     cli.build();
-    let mut cli = teach(cli).mut_subcommands(|command| teach(command).mut_subcommands(teach));
+    let mut cli =
+        add_completers(cli).mut_subcommands(|command| add_completers(command).mut_subcommands(add_completers));
 
     let is_option = |word: &OsStr| word.as_encoded_bytes().starts_with(b"-");
     let last = words.len() - 1;

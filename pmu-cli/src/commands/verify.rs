@@ -17,24 +17,28 @@ use crate::signals::Signals;
 const DEFAULT_REPORT: &str = "pmuctl-report.txt";
 const HEADING: &str = "pmuctl hardware report, format 1";
 
-/// What decides how the counters behave, and nothing that tells one machine from another.
-fn software(host: &Host<'_>) -> Vec<(&'static str, String)> {
+/// The versions of pmuctl, the kernel and the microcode. Nothing here identifies the machine.
+fn versions(host: &Host<'_>) -> Vec<(&'static str, String)> {
     let without_sse2 = if cfg!(target_feature = "sse2") { "" } else { " without SSE2" };
     let build = format!("{} for {}{without_sse2}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
+    let mut versions = vec![("pmuctl", build)];
+    if host.is_simulated() {
+        return versions;
+    }
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let (release, cpus) = (read("/proc/sys/kernel/osrelease"), read("/proc/cpuinfo"));
     let microcode = cpus.lines().find_map(|line| Some(line.strip_prefix("microcode")?.split_once(':')?.1));
-    let of_host = [("Linux", release.trim()), ("Microcode", microcode.map_or("unknown", str::trim))];
-    let of_host = of_host.into_iter().filter(|_| !host.is_simulated()).map(|(label, value)| (label, value.to_owned()));
-    std::iter::once(("pmuctl", build)).chain(of_host).collect()
+    versions.push(("Linux", release.trim().to_owned()));
+    versions.push(("Microcode", microcode.map_or("unknown", str::trim).to_owned()));
+    versions
 }
 
-/// Returns the status of the first failure. The report is written whatever that is.
+/// Returns the exit status of the first failed check. The report is written in any case.
 pub fn run(host: &Host<'_>) -> Result<u8> {
     let (machine, cpus) = (host.machine()?, host.cpus()?);
     let path = host.common.output.as_deref().unwrap_or(Path::new(DEFAULT_REPORT));
     let mut report = Sink::open_at(Some(path), std::io::stdout())?;
-    // A signal must not end the process between two writes.
+    // Catch signals, so that none ends the process while a counter under test is still programmed.
     let _signals = Signals::catch()?;
     if std::io::stderr().is_terminal() {
         note("counting work of known size; this takes a few seconds");
@@ -42,12 +46,12 @@ pub fn run(host: &Host<'_>) -> Result<u8> {
     let mut checks = diagnose(machine, &host.processor, &cpus)?;
     checks.extend(known_answers(machine, &host.processor, &cpus)?);
 
-    let facts: Vec<Vec<_>> = software(host)
+    let facts: Vec<Vec<_>> = versions(host)
         .into_iter()
         .chain(info::lines(host))
         .map(|(label, value)| vec![label.into(), value.into()])
         .collect();
-    // No line is wrapped, so that none can pass for a part of the dump.
+    // Do not wrap lines: a continuation line could be parsed as part of the CPUID dump below.
     let table = doctor::records(host, &checks, Format::Table)?.drain(None);
     let (facts, table) = (text::aligned(&facts, |_| false, None), String::from_utf8_lossy(&table));
     report.write(format!("{HEADING}\n\n{facts}\n{table}\n{}", CpuidDump::of(&**machine)?).as_bytes())?;

@@ -1,4 +1,4 @@
-//! A core type's events, a row for each event and unit mask.
+//! Lists a core type's events, with a row for each event and unit mask.
 
 use super::named::{Named, defaults};
 use crate::pmu::{Counter, Encoded, Pmu};
@@ -12,7 +12,7 @@ pub struct Entry<'a> {
     pub encoded: Encoded,
 }
 
-/// Every event that stands alone, and every event with each of its masks.
+/// Every event that needs no unit mask, and every event with each of its masks.
 pub fn entries(pmu: &Pmu) -> impl Iterator<Item = Entry<'_>> {
     pmu.table().events().flat_map(|event| {
         let defaults = defaults(event);
@@ -25,12 +25,12 @@ pub fn entries(pmu: &Pmu) -> impl Iterator<Item = Entry<'_>> {
 }
 
 impl Entry<'_> {
-    /// The select register's value, unless only a fixed counter has the event.
+    /// The value of the event-select register (PERFEVTSEL), unless only a fixed counter has the event.
     pub fn select(&self, pmu: &Pmu) -> Option<u64> {
         (self.encoded.bits.counters != Some(0)).then(|| pmu.select(&self.encoded))
     }
 
-    /// The counters that have the event.
+    /// The counters that can count the event.
     pub fn counters(&self, pmu: &Pmu) -> Vec<Counter> {
         let mut counters = pmu.select_counters(&self.encoded);
         counters.extend(pmu.fixed_counter(&self.encoded));
@@ -39,7 +39,7 @@ impl Entry<'_> {
 }
 
 impl Named<'_> {
-    /// The event's line, continued by those of the named masks.
+    /// The event's description, followed by those of the named masks.
     pub fn description(&self) -> String {
         let mut text = self.event.description().to_owned();
         let masks = self.masks.iter().map(|mask| mask.description()).filter(|line| !line.is_empty());

@@ -1,4 +1,4 @@
-//! Events: parsing their spellings, resolving them for each core type, and naming bits again.
+//! Events: parses event strings, resolves them for each core type, and finds the names of raw events.
 
 mod decode;
 mod error;
@@ -26,24 +26,24 @@ pub use syntax::split_list;
 use crate::cpu::Processor;
 use crate::error::{Error, Result};
 use crate::pmu::{Encoded, Pmu};
-use syntax::{Body, Spelling};
+use syntax::Spelling;
 
 /// An event, resolved for every core type of a machine.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     /// The event as the user wrote it, or its `name=`.
     pub name: String,
-    /// Who counts it.
+    /// What counts it.
     pub kind: Kind,
 }
 
-/// Who counts an event.
+/// What counts an event: the PMU, the kernel or the time-stamp counter.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Kind {
     /// The PMU. For each core type, the terms to add up, or why it has none.
     Hardware(Vec<std::result::Result<Vec<Encoded>, &'static str>>),
-    /// The kernel: the events to add up.
+    /// The kernel, as a software event or through a PMU in sysfs. The counts of these are added up.
     Kernel(Vec<KernelEvent>),
     /// The time-stamp counter.
     Tsc,
@@ -52,24 +52,13 @@ pub enum Kind {
 impl Event {
     /// Resolves `text`. It must name an event of at least one core type.
     pub fn resolve(processor: &Processor, text: &str) -> Result<Event> {
-        Event::resolve_quietly(processor, text).map_err(|cause| {
-            let explained = match (&cause, Spelling::parse(text).map(|spelling| spelling.body)) {
-                (EventError::Unknown { .. }, Ok(Body::Name(name))) => suggest::unknown(processor.pmus(), name),
-                (EventError::UnknownMask { .. }, Ok(Body::Name(name))) => {
-                    match suggest::unknown(processor.pmus(), name) {
-                        EventError::Unknown { near, elsewhere } if !elsewhere.is_empty() && name.contains('.') => {
-                            EventError::Unknown { near, elsewhere }
-                        }
-                        _ => cause,
-                    }
-                }
-                _ => cause,
-            };
-            Error::Event { name: text.to_owned(), cause: explained }
+        Event::resolve_quietly(processor, text).map_err(|cause| Error::Event {
+            name: text.to_owned(),
+            cause: suggest::improve(cause, processor.pmus(), text),
         })
     }
 
-    /// As [`Self::resolve`], without the search for similar names.
+    /// As [`Self::resolve`], without the slow search for similar names.
     pub(crate) fn resolve_quietly(processor: &Processor, text: &str) -> std::result::Result<Event, EventError> {
         let spelling = Spelling::parse(text)?;
         let event = |kind| Event { name: spelling.label().unwrap_or(text.trim()).to_owned(), kind };
@@ -82,8 +71,9 @@ impl Event {
         let found: Vec<_> = processor.pmus().iter().map(|pmu| (pmu, resolve::resolve(pmu, &spelling))).collect();
         if found.iter().all(|(_, terms)| terms.is_err()) {
             let errors = found.into_iter().filter_map(|(_, terms)| terms.err());
-            let vague = |error: &EventError| matches!(error, EventError::Unknown { .. } | EventError::NoSuchPmu(_));
-            return Err(errors.min_by_key(vague).expect("a processor has a core type"));
+            // Report the most specific of the core types' errors.
+            let is_vague = |error: &EventError| matches!(error, EventError::Unknown { .. } | EventError::NoSuchPmu(_));
+            return Err(errors.min_by_key(is_vague).expect("a processor has a core type"));
         }
         let on_core_type = |(pmu, terms): (&Pmu, std::result::Result<Vec<Term<'_>>, _>)| {
             let terms = terms.map_err(|_| "this core type has no such event")?;
@@ -92,10 +82,11 @@ impl Event {
         Ok(event(Kind::Hardware(found.into_iter().map(on_core_type).collect())))
     }
 
-    /// The terms on the core type at `kind` in [`Processor::pmus`], or why there are none.
-    pub fn on(&self, kind: usize) -> std::result::Result<&[Encoded], &'static str> {
+    /// The event's terms on one core type, or why it has none. `core_type` indexes [`Processor::pmus`].
+    #[doc(alias = "terms_for")]
+    pub fn on(&self, core_type: usize) -> std::result::Result<&[Encoded], &'static str> {
         match &self.kind {
-            Kind::Hardware(core_types) => core_types[kind].as_deref().map_err(|reason| *reason),
+            Kind::Hardware(core_types) => core_types[core_type].as_deref().map_err(|reason| *reason),
             _ => Err("only the perf backend counts it"),
         }
     }

@@ -29,17 +29,18 @@ fn key_and_value(word: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// perf runs its letters together. Those other than `u` and `k` change no register: see [`Intent`].
+/// Whether `word` is a run of perf's one-letter modifiers, such as `upp`. Only `u` and `k` set register
+/// bits; [`Intent`] holds the others.
 fn is_perf_letters(word: &str) -> bool {
     !word.is_empty() && word.bytes().all(|letter| b"uUkKpPGH".contains(&letter))
 }
 
-/// What an event's modifiers ask of the kernel.
+/// The modifiers that set flags of `perf_event_attr`, and no register bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Intent {
     /// Whether `p` asks for precise samples.
     pub is_precise: bool,
-    /// Whether the host and its guests count, if `H` or `G` says.
+    /// Whether to count in the host and in its guests. `None` unless `H` or `G` is given.
     pub sides: Option<(bool, bool)>,
 }
 
@@ -47,16 +48,21 @@ impl Intent {
     pub fn of(text: &str) -> Intent {
         let suffixes = Spelling::parse(text).map(|spelling| spelling.suffixes).unwrap_or_default();
         let has = |letter| suffixes.iter().any(|word| is_perf_letters(word) && word.contains(letter));
-        Intent { is_precise: has('p') || has('P'), sides: Some((has('H'), has('G'))).filter(|_| has('H') || has('G')) }
+        let (host, guests) = (has('H'), has('G'));
+        Intent { is_precise: has('p') || has('P'), sides: (host || guests).then_some((host, guests)) }
     }
 }
 
 impl Modifiers {
-    /// Takes `word` if it is a modifier.
+    /// Records `word` if it is a modifier. Returns whether it is one.
     pub fn take(&mut self, word: &str) -> Result<bool, EventError> {
         if is_perf_letters(word) {
-            self.user = word.contains(['u', 'U']).then_some(true).or(self.user);
-            self.kernel = word.contains(['k', 'K']).then_some(true).or(self.kernel);
+            if word.contains(['u', 'U']) {
+                self.user = Some(true);
+            }
+            if word.contains(['k', 'K']) {
+                self.kernel = Some(true);
+            }
             return Ok(true);
         }
         // Intel's metrics replace the unit mask with `u0x03`.
@@ -65,36 +71,36 @@ impl Modifiers {
         self.set(if is_unit_mask { "umask" } else { key }, value)
     }
 
-    /// Takes `key` with its value if it is a modifier.
+    /// Records `key` with its value if it is a modifier. Returns whether it is one.
     pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<bool, EventError> {
         let within = |most: u64| {
             let problem = || EventError::Malformed(format!("{key} takes a number from 0 to {most}"));
             value.and_then(number).filter(|&number| number <= most).ok_or_else(problem)
         };
-        let switch = || value.map_or(Ok(Some(true)), |_| within(1).map(|number| Some(number == 1)));
+        let flag = || value.map_or(Ok(Some(true)), |_| within(1).map(|number| Some(number == 1)));
         match key.to_ascii_lowercase().as_str() {
-            "u" | "user" | "usr" => self.user = switch()?,
-            "k" | "sup" | "os" => self.kernel = switch()?,
+            "u" | "user" | "usr" => self.user = flag()?,
+            "k" | "sup" | "os" => self.kernel = flag()?,
             "umask" => self.umask = Some(within(255)? as u8),
             "c" | "cmask" | "threshold" => self.cmask = Some(within(255)? as u8),
-            "i" | "inv" | "invert" => self.invert = switch()?,
-            "e" | "edge" | "edgedetect" => self.edge = switch()?,
-            "t" | "any" | "anythread" => self.any_thread = switch()?,
-            "eq" => self.equal = switch()?,
+            "i" | "inv" | "invert" => self.invert = flag()?,
+            "e" | "edge" | "edgedetect" => self.edge = flag()?,
+            "t" | "any" | "anythread" => self.any_thread = flag()?,
+            "eq" => self.equal = flag()?,
             "offcore_rsp" | "ocr_msr_val" | "frontend" | "ldlat" | "config1" => self.extra = Some(within(u64::MAX)?),
-            // LIKWID names a counter. pmuctl finds a free one itself.
+            // LIKWID's choice of counter is ignored, since pmuctl assigns a free one.
             "pmc" | "fixc" if value.is_some() => {}
             _ => return Ok(false),
         }
         Ok(true)
     }
 
-    /// Whether user mode and kernel mode count, if a modifier says.
+    /// Whether to count in user mode and in kernel mode. `None` if no modifier sets either.
     pub fn privilege(&self) -> Result<Option<(bool, bool)>, EventError> {
         if self.user.is_none() && self.kernel.is_none() {
             return Ok(None);
         }
-        // Naming one mode leaves out the other, and leaving out one keeps the other.
+        // `:u` alone turns kernel mode off, and `:u=0` alone turns it on. The same goes for `:k`.
         let user = self.user.unwrap_or(self.kernel == Some(false));
         let kernel = self.kernel.unwrap_or(self.user == Some(false));
         if !user && !kernel {
@@ -108,6 +114,7 @@ impl Modifiers {
         *self != Modifiers { user: self.user, kernel: self.kernel, ..Modifiers::default() }
     }
 
+    /// Overwrites the fields of `event` that the modifiers set.
     pub fn apply(&self, event: &mut Encoded) -> Result<(), EventError> {
         if let Some(modes) = self.privilege()? {
             (event.user, event.kernel) = modes;

@@ -1,4 +1,4 @@
-//! From an event's name and unit masks to its fields.
+//! Looks up an event and its unit masks in a table, and combines their fields.
 
 use event_tables::{Encoding, Event, Mask, Table};
 
@@ -20,8 +20,9 @@ const LIKWID_WORDS: [(&str, &str); 9] = [
 /// Bounds the search for ways to split a name into masks.
 const LONGEST_MASK_LIST: usize = 200;
 
-/// An event of a table, with the masks that the user named.
+/// An event from a table, with the unit masks that the user named.
 #[derive(Clone)]
+#[doc(alias = "TableEvent")]
 pub struct Named<'a> {
     /// The event.
     pub event: Event<'a>,
@@ -29,21 +30,22 @@ pub struct Named<'a> {
     pub masks: Vec<Mask<'a>>,
 }
 
-fn same_words(left: &str, right: &str) -> bool {
+/// Compares names, ignoring case and the difference between `.` and `_`.
+fn same_name(left: &str, right: &str) -> bool {
     let fold = |byte: u8| if byte == b'.' { b'_' } else { byte.to_ascii_uppercase() };
     left.len() == right.len() && left.bytes().map(fold).eq(right.bytes().map(fold))
 }
 
-fn one_mask<'a>(event: Event<'a>, word: &str) -> Option<Mask<'a>> {
+fn find_mask<'a>(event: Event<'a>, word: &str) -> Option<Mask<'a>> {
     let likwid = LIKWID_WORDS.iter().find(|(theirs, _)| theirs.eq_ignore_ascii_case(word));
     event
         .mask(word)
-        .or_else(|| event.masks().find(|mask| same_words(mask.name(), word)))
+        .or_else(|| event.masks().find(|mask| same_name(mask.name(), word)))
         .or_else(|| event.mask(likwid?.1))
 }
 
 /// Splits `text` into masks at dots or underscores, longest mask first.
-fn mask_list<'a>(event: Event<'a>, text: &str) -> Option<Vec<Mask<'a>>> {
+fn split_masks<'a>(event: Event<'a>, text: &str) -> Option<Vec<Mask<'a>>> {
     if text.len() > LONGEST_MASK_LIST {
         return None;
     }
@@ -52,10 +54,10 @@ fn mask_list<'a>(event: Event<'a>, text: &str) -> Option<Vec<Mask<'a>>> {
     // `tails[i]` is the split of the text from `starts[i]` on.
     let mut tails: Vec<Option<Vec<Mask<'a>>>> = vec![None; starts.len()];
     for (index, &start) in starts.iter().enumerate().rev() {
-        tails[index] = one_mask(event, &text[start..]).map(|mask| vec![mask]).or_else(|| {
+        tails[index] = find_mask(event, &text[start..]).map(|mask| vec![mask]).or_else(|| {
             (index + 1..starts.len()).rev().find_map(|next| {
                 let tail = tails[next].as_ref()?;
-                let head = one_mask(event, &text[start..starts[next] - 1])?;
+                let head = find_mask(event, &text[start..starts[next] - 1])?;
                 Some([&[head], &tail[..]].concat())
             })
         });
@@ -64,13 +66,14 @@ fn mask_list<'a>(event: Event<'a>, text: &str) -> Option<Vec<Mask<'a>>> {
 }
 
 impl<'a> Named<'a> {
-    /// Looks `name` up. `None` if the table has no event that it starts with.
+    /// Looks up `EVENT`, `EVENT.MASK` or `EVENT_MASK`. `None` if `name` starts with no event of the table.
     pub(crate) fn find(table: &'a Table, name: &str) -> Option<Result<Named<'a>, EventError>> {
         let whole = table.event(name).map(|event| Named { event, masks: Vec::new() });
         let splits = name.rmatch_indices(['.', '_']).filter_map(|(at, _)| Some((table.event(&name[..at])?, at)));
         let splits: Vec<_> = splits.collect();
-        let masked =
-            || splits.iter().find_map(|&(event, at)| Some(Named { event, masks: mask_list(event, &name[at + 1..])? }));
+        let masked = || {
+            splits.iter().find_map(|&(event, at)| Some(Named { event, masks: split_masks(event, &name[at + 1..])? }))
+        };
         if let Some(named) = whole.or_else(masked) {
             return Some(Ok(named));
         }
@@ -78,17 +81,18 @@ impl<'a> Named<'a> {
         Some(Err(unknown_mask(event, &name[at + 1..])))
     }
 
-    /// Sorts the words after colons into masks and modifiers. A mask's name wins, except that in
-    /// `EVENT.MASK:i` a small letter is the modifier: that dialect has no masks after colons.
+    /// Sorts the words after colons into unit masks and modifiers. A word that could be both is a mask,
+    /// except for a lower-case letter after `EVENT.MASK`: perf's dotted syntax has no masks after colons.
     pub(crate) fn take_suffixes(&mut self, suffixes: &[&str], modifiers: &mut Modifiers) -> Result<(), EventError> {
         let is_dotted = !self.masks.is_empty();
         let is_letter = |word: &str| matches!(word, "i" | "e" | "u" | "k" | "t");
-        // libpfm4 writes Intel's dotted masks with colons.
+        // libpfm4 writes a mask that Intel calls `A.B` as `A:B`.
         let joined =
             (2..=suffixes.len()).rev().find_map(|count| Some((self.event.mask(&suffixes[..count].join("."))?, count)));
         self.masks.extend(joined.map(|(mask, _)| mask));
         for word in &suffixes[joined.map_or(0, |(_, count)| count)..] {
-            match mask_list(self.event, word).filter(|_| !(is_dotted && is_letter(word))) {
+            let masks = if is_dotted && is_letter(word) { None } else { split_masks(self.event, word) };
+            match masks {
                 Some(masks) => self.masks.extend(masks),
                 None if modifiers.take(word)? => {}
                 None if word.len() <= 3 || word.contains('=') => {
@@ -112,8 +116,8 @@ impl<'a> Named<'a> {
     }
 
     fn with_defaults(&self, defaults: &[Mask<'a>]) -> Vec<Mask<'a>> {
-        let answered = |group| self.masks.iter().any(|mask| mask.group() == group);
-        self.masks.iter().chain(defaults.iter().filter(|mask| !answered(mask.group()))).copied().collect()
+        let is_named = |group| self.masks.iter().any(|mask| mask.group() == group);
+        self.masks.iter().chain(defaults.iter().filter(|mask| !is_named(mask.group()))).copied().collect()
     }
 
     /// The fields of the event with these masks.
@@ -121,7 +125,7 @@ impl<'a> Named<'a> {
         self.encoding_given(&defaults(self.event))
     }
 
-    /// The same for a caller that has looked for the event's [`defaults`] already.
+    /// As [`Self::encoding`], for a caller that has the event's [`defaults`] already.
     pub(super) fn encoding_given(&self, defaults: &[Mask<'a>]) -> Result<Encoding, EventError> {
         let masks = self.with_defaults(defaults);
         let base = self.event.encoding();
@@ -134,13 +138,13 @@ impl<'a> Named<'a> {
         let mut sum = first.encoding();
         for (index, mask) in others.iter().enumerate() {
             let clash = |earlier: &Mask<'_>| EventError::MaskClash(earlier.name().to_owned(), mask.name().to_owned());
-            let rival = masks[..=index].iter().find(|earlier| {
+            let conflict = masks[..=index].iter().find(|earlier| {
                 earlier.group() == mask.group()
                     && earlier.name() != mask.name()
                     && (earlier.is_exclusive() || mask.is_exclusive())
             });
-            if let Some(rival) = rival {
-                return Err(clash(rival));
+            if let Some(conflict) = conflict {
+                return Err(clash(conflict));
             }
             sum = combine(sum, mask.encoding()).ok_or_else(|| clash(first))?;
         }
@@ -148,21 +152,22 @@ impl<'a> Named<'a> {
     }
 }
 
-/// The masks that apply where no other of their group is named. An event can have a thousand others.
+/// The masks that apply when no other of their group is named. Callers keep the result, since this
+/// scans all the masks and an event can have a thousand.
 pub(super) fn defaults(event: Event<'_>) -> Vec<Mask<'_>> {
     event.masks().filter(Mask::is_default).collect()
 }
 
-/// Two masks' fields together, if they differ in nothing but the unit mask and constraints.
+/// Merges two masks' fields, if they differ in nothing but the unit mask and constraints.
 fn combine(left: Encoding, right: Encoding) -> Option<Encoding> {
-    let essence = |bits: Encoding| {
+    let other_fields = |bits: Encoding| {
         let Encoding { code, cmask, invert, edge, any_thread, equal, extra, .. } = bits;
         (code, cmask, invert, edge, any_thread, equal, extra)
     };
     if left == right {
         return Some(left);
     }
-    if essence(left) != essence(right) || left.counters == Some(0) || right.counters == Some(0) {
+    if other_fields(left) != other_fields(right) || left.counters == Some(0) || right.counters == Some(0) {
         return None;
     }
     Some(Encoding {

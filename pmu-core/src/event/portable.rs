@@ -1,4 +1,4 @@
-//! Names that mean the same on every CPU. Each table says what they become.
+//! Names that mean the same on every CPU. Each table maps them to its own events.
 
 use event_tables::Table;
 
@@ -74,7 +74,7 @@ pub fn definition<'a>(pmu: &'a Pmu, name: &str) -> Option<&'a str> {
     all.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, definition)| definition)
 }
 
-/// The precise event that stands in for the portable `name` in a profile.
+/// The precise (PEBS) event to sample in place of the portable `name`.
 pub(crate) fn precise_for<'a>(pmu: &'a Pmu, name: &str) -> Option<&'a str> {
     let name = canonical(name);
     let defines_it = |table: &&Table| table.portable().any(|(known, _)| known.eq_ignore_ascii_case(name));

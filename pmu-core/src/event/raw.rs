@@ -1,4 +1,4 @@
-//! Events given as bits.
+//! Raw events, such as `r0140` and `cpu/event=0x40,umask=1/`, and the PMU names that they may carry.
 
 use event_tables::{Encoding, Extra, Unit};
 
@@ -7,7 +7,7 @@ use super::modifier::Modifiers;
 use super::syntax::{number, raw_digits};
 use crate::pmu::{Encoded, Layout, Pmu};
 
-/// IA32_FIXED_CTR_CTRL has four bits for each.
+/// The 64 bits of IA32_FIXED_CTR_CTRL hold four for each fixed counter.
 const MOST_FIXED_COUNTERS: u16 = 16;
 
 /// The kernel's name for the core PMU of a CPU with one core type. pmuctl takes it to mean every core type.
@@ -62,9 +62,9 @@ pub(crate) fn from_terms(
 ) -> Result<Encoded, EventError> {
     let mut event = Encoded { raw: true, ..Encoded::new(Encoding { unit, ..Encoding::default() }) };
     let mut has_code = false;
-    // The other terms add to a whole value, wherever it stands.
-    let is_whole = |(key, _): &&(&str, _)| raw_digits(key).is_some() || key.eq_ignore_ascii_case("config");
-    for &(key, value) in terms.iter().filter(is_whole).chain(terms.iter().filter(|term| !is_whole(term))) {
+    // Apply `config=` and `rNNNN` first, wherever they stand, since the other terms modify that value.
+    let is_config = |(key, _): &&(&str, _)| raw_digits(key).is_some() || key.eq_ignore_ascii_case("config");
+    for &(key, value) in terms.iter().filter(is_config).chain(terms.iter().filter(|term| !is_config(term))) {
         let within = |most: u64| {
             let problem = || EventError::Malformed(format!("{key} takes a number from 0 to {most:#x}"));
             value.and_then(number).filter(|&number| number <= most).ok_or_else(problem)
@@ -86,61 +86,76 @@ pub(crate) fn from_terms(
     if has_code { Ok(event) } else { Err(EventError::Malformed("it needs an event= term".to_owned())) }
 }
 
-/// The table's events for general counters that have the code of `bits`, and whether they have its
-/// unit mask too. Those that lack the mask are given only if all do.
-fn kin(pmu: &Pmu, bits: &Encoding) -> (Vec<Encoding>, bool) {
-    let mut kin = Vec::new();
-    let mut offer = |known: Encoding| match known.alternate {
-        _ if known.unit != bits.unit || known.counters == Some(0) => {}
-        Some(second) if (second.code, second.umask) == (bits.code, bits.umask) => {
-            let extra = known.extra.map(|extra| Extra { msr: second.msr, ..extra });
-            kin.push(Encoding { code: second.code, umask: second.umask, extra, alternate: None, ..known });
-        }
-        _ if known.code == bits.code => kin.push(known),
-        _ => {}
-    };
-    for event in pmu.tables.iter().flat_map(|table| table.events()) {
-        if event.masks().len() == 0 || event.is_bare() {
-            offer(event.encoding());
-        }
-        event.masks().for_each(|mask| offer(mask.encoding()));
-    }
-    let is_exact = kin.iter().any(|known| known.umask == bits.umask);
-    kin.retain(|known| !is_exact || known.umask == bits.umask);
-    (kin, is_exact)
+/// The table events from which a raw event takes its constraints.
+struct TableMatches {
+    /// The general-counter events with the same code and unit mask or, if there are none, the same code.
+    events: Vec<Encoding>,
+    /// Whether `events` have the same unit mask.
+    same_umask: bool,
 }
 
-/// Gives `bits` the limits of its kin, since an event on the wrong counter counts wrongly and
-/// nothing faults.
-fn inherit_limits(bits: &mut Encoding, kin: &[Encoding], is_exact: bool, has_value: bool) -> Result<(), EventError> {
-    let counters = kin.iter().filter_map(|known| known.counters);
-    bits.counters = counters.reduce(|all, these| if all & these == 0 { all } else { all & these });
-    let rates = kin.iter().map(|known| known.max_per_cycle);
-    bits.max_per_cycle = rates.reduce(|most, this| most.zip(this).map(|(a, b)| a.max(b))).flatten();
-    bits.alone = is_exact && kin.iter().all(|known| known.alone);
-    if is_exact && !has_value && kin.iter().all(|known| known.extra.is_some()) {
-        return Err(EventError::Malformed(
-            "it counts what a second register selects; use its name, or add offcore_rsp=VALUE or frontend=VALUE"
-                .to_owned(),
-        ));
+impl TableMatches {
+    fn find(pmu: &Pmu, bits: &Encoding) -> TableMatches {
+        let mut events = Vec::new();
+        for event in pmu.tables.iter().flat_map(|table| table.events()) {
+            if event.masks().len() == 0 || event.is_bare() {
+                events.extend(with_same_code(event.encoding(), bits));
+            }
+            events.extend(event.masks().filter_map(|mask| with_same_code(mask.encoding(), bits)));
+        }
+        let same_umask = events.iter().any(|known| known.umask == bits.umask);
+        if same_umask {
+            events.retain(|known| known.umask == bits.umask);
+        }
+        TableMatches { events, same_umask }
     }
-    Ok(())
+
+    /// Copies their constraints to `bits`. An event on the wrong counter counts wrongly, with no fault.
+    fn copy_constraints(&self, bits: &mut Encoding, has_extra_value: bool) -> Result<(), EventError> {
+        let counters = self.events.iter().filter_map(|known| known.counters);
+        bits.counters = counters.reduce(|all, these| if all & these == 0 { all } else { all & these });
+        let rates = self.events.iter().map(|known| known.max_per_cycle);
+        bits.max_per_cycle = rates.reduce(|most, this| Some(most?.max(this?))).flatten();
+        bits.alone = self.same_umask && self.events.iter().all(|known| known.alone);
+        if self.same_umask && !has_extra_value && self.events.iter().all(|known| known.extra.is_some()) {
+            return Err(EventError::Malformed(
+                "it counts what a second register selects; use its name, or add offcore_rsp=VALUE or frontend=VALUE"
+                    .to_owned(),
+            ));
+        }
+        Ok(())
+    }
 }
 
-/// Gives an event whose unit mask was replaced the limits that go with the new one.
-pub(crate) fn constrain_anew(pmu: &Pmu, bits: &mut Encoding) -> Result<(), EventError> {
-    match kin(pmu, bits) {
-        (kin, _) if kin.is_empty() || pmu.layout() == Layout::NetBurst => Ok(()),
-        (kin, is_exact) => inherit_limits(bits, &kin, is_exact, bits.extra.is_some()),
+/// `known` or its alternate encoding, if that is for a general counter and has the code of `bits`.
+fn with_same_code(known: Encoding, bits: &Encoding) -> Option<Encoding> {
+    if known.unit != bits.unit || known.counters == Some(0) {
+        return None;
     }
+    if let Some(alternate) = known.alternate
+        && (alternate.code, alternate.umask) == (bits.code, bits.umask)
+    {
+        let extra = known.extra.map(|extra| Extra { msr: alternate.msr, ..extra });
+        return Some(Encoding { code: alternate.code, umask: alternate.umask, extra, alternate: None, ..known });
+    }
+    (known.code == bits.code).then_some(known)
+}
+
+/// Gives an event whose unit mask a modifier replaced the constraints of the new mask.
+pub(crate) fn constrain_new_umask(pmu: &Pmu, bits: &mut Encoding) -> Result<(), EventError> {
+    let matches = TableMatches::find(pmu, bits);
+    if matches.events.is_empty() || pmu.layout() == Layout::NetBurst {
+        return Ok(());
+    }
+    matches.copy_constraints(bits, bits.extra.is_some())
 }
 
 /// Gives a raw event the constraints that the table has for its code.
 pub(crate) fn constrain(pmu: &Pmu, event: &mut Encoded, has_extra_value: bool) -> Result<(), EventError> {
     let bits = &mut event.bits;
-    let (kin, is_exact) = kin(pmu, bits);
-    // Event 0 counts nothing. With a unit mask, it is Linux's label for a fixed counter.
-    if let (Layout::Architectural(_), 0, 1.., false) = (pmu.layout(), bits.code, bits.umask, is_exact) {
+    let matches = TableMatches::find(pmu, bits);
+    // Event 0 counts nothing, so Linux uses event 0 with unit mask N as the code of fixed counter N - 1.
+    if matches!(pmu.layout(), Layout::Architectural(_)) && bits.code == 0 && bits.umask != 0 && !matches.same_umask {
         if bits.umask > MOST_FIXED_COUNTERS {
             return Err(EventError::Unusable(
                 "event 0 counts nothing, and this unit mask names no fixed counter".to_owned(),
@@ -149,15 +164,15 @@ pub(crate) fn constrain(pmu: &Pmu, event: &mut Encoded, has_extra_value: bool) -
         (bits.fixed, bits.counters) = (Some(bits.umask as u8 - 1), Some(0));
         return Ok(());
     }
-    inherit_limits(bits, &kin, is_exact, has_extra_value)?;
-    let Some(first) = kin.first() else { return Ok(()) };
+    matches.copy_constraints(bits, has_extra_value)?;
+    let Some(first) = matches.events.first() else { return Ok(()) };
     (bits.escrs, bits.escr_select) = (first.escrs, first.escr_select);
-    if pmu.layout() == Layout::NetBurst && kin.iter().any(|known| known.escrs != first.escrs) {
+    if pmu.layout() == Layout::NetBurst && matches.events.iter().any(|known| known.escrs != first.escrs) {
         return Err(EventError::Malformed("several Pentium 4 events have these bits; use a name".to_owned()));
     }
     if has_extra_value {
-        bits.extra = kin.iter().find_map(|known| known.extra);
-        bits.alternate = kin.iter().find_map(|known| known.alternate);
+        bits.extra = matches.events.iter().find_map(|known| known.extra);
+        bits.alternate = matches.events.iter().find_map(|known| known.alternate);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What a spelling means on one core type.
+//! Resolves a parsed event to register fields, for one core type.
 
 use event_tables::Unit;
 
@@ -8,12 +8,12 @@ use super::syntax::{Body, Spelling, raw_digits};
 use super::{EventError, portable, raw};
 use crate::pmu::{Encoded, Pmu};
 
-/// One counter's worth of an event. A portable event may be the sum of several.
+/// The part of an event that one counter counts. A portable event may be the sum of several terms.
 #[derive(Clone)]
 pub struct Term<'a> {
-    /// The table's entry, unless the event was given as bits.
+    /// The table's entry, unless the event is raw.
     pub named: Option<Named<'a>>,
-    /// The fields.
+    /// The register fields.
     pub encoded: Encoded,
 }
 
@@ -26,25 +26,25 @@ pub(crate) fn resolve<'a>(pmu: &'a Pmu, spelling: &Spelling<'_>) -> Result<Vec<T
     let mut modifiers = Modifiers::default();
     let suffixes = &spelling.suffixes[..];
     let mut terms = match &spelling.body {
-        Body::Name(name) => by_name(pmu, name, suffixes, &mut modifiers)?,
-        Body::Raw(config) => by_bits(pmu, raw::from_config(pmu, Unit::Core, *config)?, suffixes, &mut modifiers)?,
+        Body::Name(name) => from_name(pmu, name, suffixes, &mut modifiers)?,
+        Body::Raw(config) => from_raw(pmu, raw::from_config(pmu, Unit::Core, *config)?, suffixes, &mut modifiers)?,
         Body::Terms { pmu: name, terms } => {
             let unit = raw::unit_on(pmu, name).ok_or_else(|| EventError::NoSuchPmu((*name).to_owned()))?;
             match terms[..] {
-                // As in perf's `cpu_core/cycles/`.
+                // A name inside the slashes, as in perf's `cpu_core/cycles/`.
                 [(name, None), ref others @ ..] if raw_digits(name).is_none() && !modifiers.clone().take(name)? => {
                     for &(key, value) in others.iter().filter(|(key, _)| !matches!(*key, "name" | "period")) {
                         if !modifiers.set(key, value)? {
                             return Err(EventError::UnknownModifier(key.to_owned()));
                         }
                     }
-                    let terms = by_name(pmu, name, suffixes, &mut modifiers)?;
+                    let terms = from_name(pmu, name, suffixes, &mut modifiers)?;
                     if terms.iter().any(|term| term.encoded.bits.unit != unit) {
                         return Err(EventError::Unusable(format!("{name} belongs to another PMU; write it bare")));
                     }
                     terms
                 }
-                _ => by_bits(pmu, raw::from_terms(pmu, unit, terms, &mut modifiers)?, suffixes, &mut modifiers)?,
+                _ => from_raw(pmu, raw::from_terms(pmu, unit, terms, &mut modifiers)?, suffixes, &mut modifiers)?,
             }
         }
     };
@@ -52,7 +52,7 @@ pub(crate) fn resolve<'a>(pmu: &'a Pmu, spelling: &Spelling<'_>) -> Result<Vec<T
         return Err(EventError::Malformed("it is a sum of events here, so it takes only :u and :k".to_owned()));
     }
     for term in &mut terms {
-        finish(pmu, &mut term.encoded, &modifiers)?;
+        apply_modifiers(pmu, &mut term.encoded, &modifiers)?;
     }
     Ok(terms)
 }
@@ -67,7 +67,7 @@ pub(crate) fn take_modifiers(suffixes: &[&str], modifiers: &mut Modifiers) -> Re
     Ok(())
 }
 
-fn by_bits<'a>(
+fn from_raw<'a>(
     pmu: &Pmu,
     mut encoded: Encoded,
     suffixes: &[&str],
@@ -78,7 +78,7 @@ fn by_bits<'a>(
     Ok(vec![Term { named: None, encoded }])
 }
 
-fn by_name<'a>(
+fn from_name<'a>(
     pmu: &'a Pmu,
     name: &str,
     suffixes: &[&str],
@@ -103,6 +103,7 @@ fn by_name<'a>(
     definition.split('+').map(part).collect()
 }
 
+/// Looks `name` up in each table in turn. If none resolves it, the first table's error is returned.
 fn from_tables<'a>(
     pmu: &'a Pmu,
     name: &str,
@@ -127,21 +128,23 @@ fn from_tables<'a>(
     Err(first_error.unwrap_or(EventError::Unknown { near: Vec::new(), elsewhere: Vec::new() }))
 }
 
-fn finish(pmu: &Pmu, event: &mut Encoded, modifiers: &Modifiers) -> Result<(), EventError> {
+/// Applies `modifiers` to `event`, and checks that the PMU has the fields that they set.
+fn apply_modifiers(pmu: &Pmu, event: &mut Encoded, modifiers: &Modifiers) -> Result<(), EventError> {
     modifiers.apply(event)?;
     if modifiers.umask.is_some() {
-        raw::constrain_anew(pmu, &mut event.bits)?;
+        raw::constrain_new_umask(pmu, &mut event.bits)?;
     }
     let filtered = event.is_filtered() || event.bits.invert;
     if filtered && event.bits.counters == Some(0) {
-        let twin = pmu.on_general_counter(event);
-        *event = twin.ok_or(EventError::MissingField("counter mask, invert or edge bit on a fixed counter"))?;
+        let general = pmu.on_general_counter(event);
+        *event = general.ok_or(EventError::MissingField("counter mask, invert or edge bit on a fixed counter"))?;
     }
     if event.user != event.kernel && (event.bits.unit != Unit::Core || pmu.is_northbridge_code(event.bits.code)) {
         return Err(EventError::MissingField("way to tell user from kernel mode outside the core; drop :u or :k"));
     }
     match pmu.missing_field(&event.bits) {
-        // A table's event stays valid on a virtual PMU that lacks a field; it is unsupported there.
+        // Only a field that the user set is an error. A table's event that needs one, as on a virtual
+        // PMU, resolves and is shown as unsupported.
         Some(field) if event.raw || modifiers.filters() => Err(EventError::MissingField(field)),
         _ => Ok(()),
     }

@@ -1,8 +1,8 @@
-//! The shapes that an event can be written in. What the words mean is decided per CPU, later.
+//! Parses an event string. This is the same for every CPU; `resolve` then looks the names up.
 
 use super::EventError;
 
-/// One event, split into its words.
+/// A parsed event string.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Spelling<'a> {
     pub body: Body<'a>,
@@ -10,6 +10,7 @@ pub(crate) struct Spelling<'a> {
     pub suffixes: Vec<&'a str>,
 }
 
+/// The part of an event string before its suffixes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Body<'a> {
     /// `EVENT`, `EVENT.UMASK` or `EVENT_UMASK`.
@@ -24,7 +25,8 @@ pub(crate) enum Body<'a> {
 pub(crate) fn number(text: &str) -> Option<u64> {
     let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
     let (digits, radix) = hex.map_or((text, 10), |digits| (digits, 16));
-    u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
+    // `from_str_radix` accepts a sign.
+    if digits.starts_with('+') { None } else { u64::from_str_radix(digits, radix).ok() }
 }
 
 /// The digits of `r0140` or `r0x140`.

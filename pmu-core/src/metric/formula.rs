@@ -1,4 +1,4 @@
-//! Arithmetic over named values.
+//! Parses and evaluates the formulas of metrics.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,16 +9,25 @@ use winnow::combinator::{alt, cut_err, delimited, opt, peek, preceded, separated
 use winnow::prelude::*;
 use winnow::token::{one_of, take_till, take_while};
 
-const LONGEST: usize = 2_000;
-const DEEPEST: i32 = 32;
+const MAX_LENGTH: usize = 2_000;
+const MAX_DEPTH: i32 = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Node {
     Number(f64),
-    /// A position in the formula's names.
+    /// An index into [`Formula::names`].
     Name(usize),
-    /// One of `+ - * /`, or `<` for the lesser and `>` for the greater.
-    Apply(char, Box<Node>, Box<Node>),
+    Binary(Operator, Box<Node>, Box<Node>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Min,
+    Max,
 }
 
 /// A parsed formula. It is stored as its text.
@@ -30,20 +39,21 @@ pub struct Formula {
     root: Node,
 }
 
-/// Why a text is no formula.
+/// Why a formula cannot be parsed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FormulaError {
-    /// The grammar fails at this character, counted from 1.
+    /// There is a syntax error at this character, counted from 1.
     #[error(
         "the formula makes no sense at character {0}; it may hold numbers, names, + - * /, parentheses, min and max"
     )]
     Syntax(usize),
-    /// It is past the limits.
-    #[error("a formula may have {LONGEST} characters and {DEEPEST} levels of parentheses")]
+    /// It is too long, or too deeply nested.
+    #[error("a formula may have {MAX_LENGTH} characters and {MAX_DEPTH} levels of parentheses")]
     TooLarge,
 }
 
+/// The text, with the names found so far as the parser's state.
 type Input<'a> = winnow::Stateful<&'a str, &'a std::cell::RefCell<Vec<String>>>;
 
 fn name(input: &mut Input<'_>) -> ModalResult<Node> {
@@ -60,9 +70,10 @@ fn name(input: &mut Input<'_>) -> ModalResult<Node> {
 }
 
 fn call(input: &mut Input<'_>) -> ModalResult<Node> {
-    let operator = terminated(alt(("min".value('<'), "max".value('>'))), (multispace0, '(')).parse_next(input)?;
+    let operator = terminated(alt(("min".value(Operator::Min), "max".value(Operator::Max))), (multispace0, '('))
+        .parse_next(input)?;
     let (left, right) = cut_err(terminated(separated_pair(sum, ',', sum), ')')).parse_next(input)?;
-    Ok(Node::Apply(operator, left.into(), right.into()))
+    Ok(Node::Binary(operator, left.into(), right.into()))
 }
 
 fn factor(input: &mut Input<'_>) -> ModalResult<Node> {
@@ -73,20 +84,27 @@ fn factor(input: &mut Input<'_>) -> ModalResult<Node> {
     delimited(multispace0, alt((number, nested, call, name)), multispace0).parse_next(input)
 }
 
+/// Parses operands with left-associative operators between them.
 fn chain(
     input: &mut Input<'_>,
-    operators: [char; 2],
+    [(first_symbol, first), (second_symbol, second)]: [(char, Operator); 2],
     operand: fn(&mut Input<'_>) -> ModalResult<Node>,
 ) -> ModalResult<Node> {
     let mut left = operand(input)?;
-    while let Some((operator, right)) = opt((one_of(operators), cut_err(operand))).parse_next(input)? {
-        left = Node::Apply(operator, left.into(), right.into());
+    while let Some((operator, right)) =
+        opt((alt((first_symbol.value(first), second_symbol.value(second))), cut_err(operand))).parse_next(input)?
+    {
+        left = Node::Binary(operator, left.into(), right.into());
     }
     Ok(left)
 }
 
+fn product(input: &mut Input<'_>) -> ModalResult<Node> {
+    chain(input, [('*', Operator::Multiply), ('/', Operator::Divide)], factor)
+}
+
 fn sum(input: &mut Input<'_>) -> ModalResult<Node> {
-    chain(input, ['+', '-'], |input| chain(input, ['*', '/'], factor))
+    chain(input, [('+', Operator::Add), ('-', Operator::Subtract)], product)
 }
 
 impl FromStr for Formula {
@@ -97,13 +115,13 @@ impl FromStr for Formula {
             *depth = (*depth + i32::from(character == '(') - i32::from(character == ')')).max(0);
             Some(*depth)
         });
-        if text.len() > LONGEST || depths.any(|depth| depth > DEEPEST) {
+        if text.len() > MAX_LENGTH || depths.any(|depth| depth > MAX_DEPTH) {
             return Err(FormulaError::TooLarge);
         }
         let names = std::cell::RefCell::new(Vec::new());
         let root = sum.parse(Input { input: text, state: &names });
         let root = root.map_err(|error| FormulaError::Syntax(text[..error.offset()].chars().count() + 1))?;
-        // Spaces in braces belong to a name, and the stored text must give the same names again.
+        // Collapse white space, unless a name in braces holds some: the text must parse to the same names again.
         let names = names.take();
         let is_spaced = names.iter().any(|name| name.contains(char::is_whitespace));
         let text = if is_spaced { text.to_owned() } else { text.split_whitespace().collect::<Vec<_>>().join(" ") };
@@ -123,15 +141,15 @@ impl Formula {
             let result = match node {
                 Node::Number(number) => *number,
                 Node::Name(position) => *values.get(*position)?,
-                Node::Apply(operator, left, right) => {
+                Node::Binary(operator, left, right) => {
                     let (left, right) = (value(left, values)?, value(right, values)?);
                     match operator {
-                        '+' => left + right,
-                        '-' => left - right,
-                        '*' => left * right,
-                        '/' => left / right,
-                        '<' => left.min(right),
-                        _ => left.max(right),
+                        Operator::Add => left + right,
+                        Operator::Subtract => left - right,
+                        Operator::Multiply => left * right,
+                        Operator::Divide => left / right,
+                        Operator::Min => left.min(right),
+                        Operator::Max => left.max(right),
                     }
                 }
             };

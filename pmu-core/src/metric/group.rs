@@ -1,4 +1,4 @@
-//! Metric groups as they are written, and where they are found.
+//! Metric groups: their TOML format, and the built-in and loaded ones.
 
 use std::fs;
 use std::io::Read;
@@ -26,9 +26,9 @@ const BUILT_IN: [(&str, &str); 8] =
 pub struct Group {
     #[serde(rename = "version")]
     _version: u32,
-    /// What `-g` takes.
+    /// The name by which it is chosen, in any letter case.
     pub name: String,
-    /// One line.
+    /// A one-line description.
     pub description: String,
     /// What a reader of its numbers should know.
     pub note: Option<String>,
@@ -51,6 +51,7 @@ struct Remark {
     tables: Vec<String>,
 }
 
+/// A `[[metric]]` of a group file.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Definition {
@@ -67,6 +68,7 @@ pub(super) struct Definition {
     overrides: Vec<Override>,
 }
 
+/// A metric's formulas for the CPUs whose table name matches one of the globs in `tables`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Override {
@@ -74,24 +76,25 @@ struct Override {
     formula: Alternatives,
 }
 
+/// Formulas in order of preference.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(try_from = "Texts")]
+#[serde(try_from = "OneOrMany")]
 struct Alternatives(Vec<Formula>);
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a formula in quotes, or a list of them")]
-enum Texts {
+enum OneOrMany {
     One(String),
     Several(Vec<String>),
 }
 
-impl TryFrom<Texts> for Alternatives {
+impl TryFrom<OneOrMany> for Alternatives {
     type Error = super::FormulaError;
 
-    fn try_from(texts: Texts) -> Result<Alternatives, Self::Error> {
+    fn try_from(texts: OneOrMany) -> Result<Alternatives, Self::Error> {
         let texts = match texts {
-            Texts::One(text) => vec![text],
-            Texts::Several(texts) => texts,
+            OneOrMany::One(text) => vec![text],
+            OneOrMany::Several(texts) => texts,
         };
         texts.iter().map(|text| text.parse()).collect::<Result<_, _>>().map(Alternatives)
     }
@@ -114,8 +117,8 @@ impl Definition {
     /// The formulas to try on a core type that uses these tables.
     #[doc(hidden)]
     pub fn formulas<'a>(&self, tables: impl Iterator<Item = &'a str> + Clone) -> &[Formula] {
-        let names_one = |glob: &String| tables.clone().any(|table| matches_glob(glob, table));
-        let chosen = self.overrides.iter().find(|candidate| candidate.tables.iter().any(names_one));
+        let matches_a_table = |glob: &String| tables.clone().any(|table| matches_glob(glob, table));
+        let chosen = self.overrides.iter().find(|candidate| candidate.tables.iter().any(matches_a_table));
         &chosen.map_or(&self.formula, |chosen| &chosen.formula).0
     }
 }
@@ -150,7 +153,7 @@ impl GroupError {
 }
 
 impl Group {
-    /// Reads a group's text. `path` is for messages.
+    /// Parses a group's TOML. `path` is used only in errors.
     pub fn parse(text: &str, path: &Path) -> Result<Group, GroupError> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -160,6 +163,7 @@ impl Group {
         let line_at =
             |offset: usize| 1 + text.as_bytes()[..offset.min(text.len())].iter().filter(|&&byte| byte == b'\n').count();
         let group = toml::from_str::<Group>(text);
+        // A file of another version may not parse as a group, and its version is the better error.
         let version = group
             .as_ref()
             .map(|group| group._version)
@@ -198,8 +202,8 @@ impl Group {
             (metrics.is_empty() || metrics.iter().any(has_values)) && (tables.is_empty() || tables.iter().any(is_used))
         };
         let texts = self.note.iter().chain(self.remarks.iter().filter(applies).map(|remark| &remark.text));
-        Some(texts.flat_map(|text| text.split_whitespace()).collect::<Vec<_>>().join(" "))
-            .filter(|note| !note.is_empty())
+        let words: Vec<&str> = texts.flat_map(|text| text.split_whitespace()).collect();
+        if words.is_empty() { None } else { Some(words.join(" ")) }
     }
 
     /// Reads a group's file.
@@ -238,8 +242,8 @@ impl Groups {
             |error: std::io::Error| GroupError::File { path: folder.to_owned(), line: None, cause: error.to_string() };
         let mut paths: Vec<PathBuf> =
             fs::read_dir(folder).map_err(failure)?.flatten().map(|entry| entry.path()).collect();
-        paths.retain(|path| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml")));
-        // Editors and macOS leave hidden files with the same ending.
+        paths.retain(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")));
+        // Editors and macOS leave hidden files that also end in `.toml`.
         paths.retain(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
         paths.sort();
         for path in paths {
