@@ -13,8 +13,13 @@ use crate::args::Cli;
 /// Library text that is neither an error nor a notice: a line of `info`, and a table's footnote.
 const NOT_MESSAGES: &[&str] = &["add one with --tables DIR", "Unsupported until `pmuctl calibrate` has run"];
 /// Notices whose text is still worded for the command.
-const NOT_YET_SPLIT: &[&str] =
-    &["measure its CPUs instead, with -a", "start it under pmuctl, or use -a", "and run `pmuctl clear` again"];
+const NOT_YET_SPLIT: &[&str] = &[
+    "measure its CPUs instead, with -a",
+    "start it under pmuctl, or use -a",
+    "cannot follow a process; use -a",
+    "core types apart; use -a",
+    "and run `pmuctl clear` again",
+];
 
 /// Finds pmuctl's flags and commands in text.
 struct Detector {
