@@ -1,7 +1,8 @@
 //! Prints an SVG picture of the real screen. The README's picture is made by:
 //!
 //! ```sh
-//! cargo run -p pmu-tests --example screenshot > docs/images/watch.svg
+//! cargo build -p pmu-cli
+//! PMUCTL_BINARY=target/debug/pmuctl cargo run -p pmu-tests --example screenshot > docs/images/watch.svg
 //! ```
 //!
 //! Other pictures take `MACHINE COLUMNS ROWS SECONDS KEYS [ARGUMENT...]`.

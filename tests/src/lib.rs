@@ -1,4 +1,4 @@
-//! What the suites share: the real `pmuctl` binary, run in a folder of its own.
+//! What the suites in `pmu-cli/tests` share: the real `pmuctl` binary, run in a folder of its own.
 
 mod output;
 mod sandbox;

@@ -9,25 +9,17 @@ use tempfile::TempDir;
 
 use crate::Output;
 
-/// The binary: `$PMUCTL_BINARY`, or else a fresh build, since cargo builds only a package's own
-/// binaries for its tests.
+/// The binary: `$PMUCTL_BINARY`, or else the one that cargo built for the tests of `pmu-cli`.
 pub fn binary() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         // Under nohup, pmuctl would inherit a deaf ear for the SIGHUP that tests send. A handler is not inherited.
         if pmu_core::sys::is_ignored(Signal::SIGHUP) {
             signal_hook::flag::register(Signal::SIGHUP as i32, Arc::default()).expect("SIGHUP can be caught");
         }
-        if let Some(path) = std::env::var_os("PMUCTL_BINARY") {
-            return path.into();
-        }
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--package=pmu-cli", "--message-format=json"]).stderr(Stdio::null());
-        let built = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().expect("cargo runs");
-        assert!(built.status.success(), "pmuctl does not build");
-        let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
-        let mut executables =
-            messages.flatten().filter_map(|message| message["executable"].as_str().map(PathBuf::from));
-        executables.find(|path| path.ends_with("pmuctl")).expect("cargo names the binary")
+        let path = ["PMUCTL_BINARY", "CARGO_BIN_EXE_pmuctl"].into_iter().find_map(std::env::var_os);
+        let path = path.expect("set PMUCTL_BINARY, or run `cargo test -p pmu-cli` with cargo 1.94 or later");
+        // Each command runs in its sandbox's folder.
+        std::path::absolute(path).expect("the binary has a path")
     });
     &BINARY
 }

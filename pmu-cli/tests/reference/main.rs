@@ -1,0 +1,10 @@
+//! Compares pmuctl with outside data: CPUID dumps, libpfm4's encodings and the vendors' tables.
+//!
+//! Run with `cargo test -p pmu-cli --test reference -- --ignored`. With `--nocapture` it also
+//! prints how much of each reference table is present.
+
+mod constraints;
+mod dumps;
+mod encodings;
+mod rows;
+mod vendor;

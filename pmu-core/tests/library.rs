@@ -1,0 +1,7 @@
+//! The library's tests on the simulator. They are one binary, since each costs a link.
+
+mod events;
+mod metrics;
+mod parsers;
+mod safety;
+mod support;

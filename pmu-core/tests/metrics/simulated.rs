@@ -1,0 +1,96 @@
+//! The groups' values, against what the simulated CPUs really did.
+
+use pmu_core::cpu::Cpu;
+use pmu_core::metric::GroupError;
+use pmu_core::sheet::{Grouping, Subject};
+use pmu_core::snapshot::State;
+use pmu_sim::Workload;
+
+use crate::support::bench::{BUILT_IN, Bench, assert_within, built_in, select};
+
+/// Those that the guest machines also emulate.
+const MACHINES: [&str; 8] =
+    ["xeon-e5440", "pentium-m", "core-duo", "opteron-k8", "opteron-10h", "skylake", "alderlake", "zen4"];
+const CPU0: Subject = Subject::Cpu(Cpu(0));
+
+#[test]
+fn the_simulator_counts_every_core_event_of_every_group() {
+    let mut silent = Vec::new();
+    for machine in MACHINES {
+        let bench = Bench::new(&format!("{machine},cpus=2"));
+        for group in BUILT_IN.iter() {
+            let selection = match select(&bench.processor, group) {
+                Err(GroupError::NotOffered(_)) => continue,
+                selection => selection.unwrap(),
+            };
+            for reading in bench.count(group, 12).snapshot.readings {
+                let event = &selection.events[reading.event];
+                let kind = bench.processor.core_type_of(reading.cpu.unwrap()).unwrap();
+                let is_in_core = |terms: &[pmu_core::pmu::Encoded]| {
+                    terms.iter().all(|term| bench.processor.pmus()[kind].scope(term).is_none())
+                };
+                // The simulated caches write nothing back.
+                let is_modelled = !event.name.starts_with("QUADWORDS_WRITTEN");
+                if is_modelled && event.on(kind).is_ok_and(is_in_core) && reading.tally.value().is_none() {
+                    silent.push(format!("{machine} {:?} {} {}", reading.cpu, group.name, event.name));
+                }
+            }
+        }
+    }
+    assert!(silent.is_empty(), "{silent:#?}");
+}
+
+#[test]
+fn ratios_match_the_truth_however_many_turns_they_take() {
+    for machine in MACHINES {
+        let bench = Bench::new(&format!("{machine},cpus=2,watchdog"));
+        bench.simulator.set_workload(Cpu(0), Workload::Interpreter);
+        let [overview, cache, branch] = ["overview", "cache", "branch"].map(|name| bench.count(built_in(name), 24));
+        let did = bench.simulator.truth(Cpu(0));
+        let ratio = |part: u64, whole: u64| part as f64 / whole as f64;
+        for (measured, metric, truth) in [
+            (&overview, "ipc", ratio(did.instructions, did.cycles)),
+            (&overview, "mips", did.instructions as f64 / 0.72e6),
+            (&overview, "clock-ghz", did.cycles as f64 / 0.72e9),
+            (&cache, "l1d-mpki", 1000.0 * ratio(did.l1d_load_misses + did.l1d_store_misses, did.instructions)),
+            (&cache, "l1i-mpki", 1000.0 * ratio(did.l1i_misses, did.instructions)),
+            (&branch, "branch-miss-percent", 100.0 * ratio(did.branch_misses, did.branches)),
+        ] {
+            assert_within(0.03, measured.value(CPU0, metric), truth, &format!("{machine} {metric}"));
+        }
+    }
+}
+
+#[test]
+fn under_turbo_busy_time_stays_within_wall_time() {
+    for machine in ["xeon-e5440", "skylake", "alderlake", "zen4"] {
+        let bench = Bench::new(&format!("{machine},cpus=2,turbo"));
+        let overview = bench.count(built_in("overview"), 10);
+        let busy = 100.0 * bench.simulator.truth(Cpu(0)).reference_cycles() as f64 / overview.value(CPU0, "tsc");
+        assert!(busy > 90.0 && busy < 100.0, "{machine}: {busy}");
+        assert_within(0.001, overview.value(CPU0, "busy-percent"), busy, machine);
+        assert_within(0.01, overview.value(CPU0, "clock-vs-tsc"), 1.75, machine);
+    }
+}
+
+#[test]
+fn an_idle_cpu_has_empty_ratios_and_rates_of_zero() {
+    let bench = Bench::new("xeon-e5440");
+    bench.simulator.set_workload(Cpu(0), Workload::Idle);
+    let overview = bench.count(built_in("overview"), 2);
+    let ipc = overview.cell(CPU0, "ipc");
+    assert_eq!((ipc.value, ipc.state), (None, State::Ok));
+    assert_eq!(overview.value(CPU0, "mips"), 0.0);
+    assert_eq!(bench.count(built_in("tlb"), 6).cell(CPU0, "tlb-time-percent").value, None);
+}
+
+#[test]
+fn the_top_down_shares_add_up_to_a_hundred() {
+    for machine in ["skylake", "alderlake", "zen4"] {
+        let topdown = Bench::new(&format!("{machine},cpus=2")).count(built_in("topdown"), 12);
+        for row in topdown.sheet.rows(&topdown.snapshot, Grouping::Cpu) {
+            let shares = row.cells[topdown.sheet.events.len()..].iter().filter_map(|cell| cell.unwrap().value);
+            assert_within(0.02, shares.map(|share| share.as_f64()).sum(), 100.0, machine);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! A failure or a kill at every write of every operation, on every register family.
+
+use std::time::Duration;
+
+use pmu_core::backend::Counters;
+use pmu_core::backend::msr::Session;
+use pmu_core::cpu::Cpu;
+use pmu_core::machine::{Machine, Setting};
+use pmu_core::snapshot::State;
+
+use crate::support::rig::{Fault, Rig, TICK, rotating, stopping_watchdog};
+
+/// More events than any family has counters for.
+const CROWD: &str = "branches,branch-misses,branches:u,branches:k,branch-misses:u,branch-misses:k,instructions:u,instructions:k,instructions,cycles:u,cycles:k,cycles";
+
+struct Family {
+    spec: &'static str,
+    events: &'static str,
+    /// Events that take turns.
+    crowd: &'static str,
+    /// Stopped selects that earlier tools left on each CPU.
+    stale: &'static [(u32, u64)],
+}
+
+/// Puts `fault` at each write of `operation` in turn, on a fresh machine that `prepare` has had.
+fn at_every_write<T>(family: &Family, what: &str, prepare: impl Fn(&Rig) -> T, operation: impl Fn(&Rig, T)) {
+    for fault in [Fault::Failure, Fault::KillBefore, Fault::KillAfter] {
+        for nth in 0.. {
+            let rig = Rig::new(family.spec);
+            for (cpu, &(msr, value)) in rig.cpus().iter().flat_map(|cpu| family.stale.iter().map(move |at| (cpu, at))) {
+                rig.sim.poke(cpu, msr, value);
+            }
+            let mut before = rig.sim.dump();
+            let watchdog = rig.sim.setting(Setting::NmiWatchdog);
+            let prepared = prepare(&rig);
+            if what.contains("recovery") {
+                rig.sim.suspend();
+                before = rig.sim.dump();
+            }
+            rig.sim.advance(TICK);
+            let struck = rig.with_fault(fault, nth, || operation(&rig, prepared));
+            let case = format!("{fault:?} at write {nth} of {what} on {}", family.spec);
+            if struck && fault == Fault::Failure && what == "program" {
+                assert_eq!(rig.changes(&before), [""; 0], "no rollback after {case}");
+            }
+            rig.clear();
+            assert_eq!(rig.changes(&before), [""; 0], "{case}");
+            assert_eq!(rig.sim.setting(Setting::NmiWatchdog), watchdog, "{case}");
+            assert!(rig.journals().is_empty(), "{case}");
+            if !struck {
+                assert!(nth > 0, "nothing was written: {case}");
+                break;
+            }
+        }
+    }
+}
+
+fn sample_once(_: &Rig, mut session: Session) {
+    let _ = session.sample();
+}
+
+fn survives(family: Family) {
+    let Family { events, crowd, .. } = family;
+    let watchdog = family.spec.contains("watchdog");
+    let adjust = |request: &mut pmu_core::backend::msr::Request<'_>| {
+        if watchdog {
+            stopping_watchdog(request);
+        }
+    };
+    let start = |rig: &Rig| rig.try_start(events, adjust);
+    let program = |rig: &Rig| rig.try_program(events, adjust);
+    let programmed = |rig: &Rig| program(rig).unwrap();
+
+    // Dropping the session finishes it, so these writes include those of finishing.
+    at_every_write(&family, "start", |_| (), |rig, ()| drop(start(rig)));
+    at_every_write(&family, "program", |_| (), |rig, ()| drop(program(rig)));
+    at_every_write(&family, "re-program", programmed, |rig, ()| drop(rig.try_program("instructions:u", |_| ())));
+    at_every_write(&family, "clear", programmed, |rig, ()| drop(rig.driver().clear(None, &mut Vec::new())));
+    let killed = |rig: &Rig| rig.kill(start(rig).unwrap());
+    at_every_write(&family, "clean-up", killed, |rig, ()| drop(rig.driver().clear(None, &mut Vec::new())));
+    let crowded = |rig: &Rig| {
+        let session = rig.try_start(crowd, rotating).unwrap();
+        assert!(session.patience(TICK) < TICK, "{crowd} does not rotate on {}", family.spec);
+        session
+    };
+    at_every_write(&family, "rotation", crowded, |_, mut session| drop(session.tend().and_then(|()| session.tend())));
+    if !watchdog {
+        at_every_write(&family, "recovery", |rig| start(rig).unwrap(), sample_once);
+        at_every_write(&family, "recovery of program", |rig| program(rig).map(|()| rig.watch()).unwrap(), sample_once);
+    }
+}
+
+macro_rules! families {
+    ($($name:ident: $spec:expr, $events:expr, $crowd:expr, $stale:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            survives(Family { spec: $spec, events: $events, crowd: $crowd, stale: &$stale });
+        }
+    )*};
+}
+
+const TWO: &str = "instructions,branches";
+const THREE: &str = "instructions,branches,cycles";
+const FIVE: &str = "branches,branch-misses,branches:u,branches:k,branch-misses:u";
+const OFFCORE: &str = "cycles,cpu/event=0xb7,umask=1,offcore_rsp=0xff01/";
+/// What perf leaves: an event, both modes and the interrupt bit, not enabled.
+const LEFT: u64 = 0x13_003c;
+
+families! {
+    pentium: "p5,cpus=1", TWO, "instructions,branches,branches:u", [(0x11, 0x16_0016)];
+    p6: "pentium-iii,cpus=2", TWO, THREE, [(0x186, 0x13_0079), (0x187, 0x13_00c0)];
+    p6_with_one_event: "pentium-m,cpus=1", "branches", THREE, [(0x186, 0x13_0079), (0x187, 0x13_00c0)];
+    p6_with_the_watchdog: "pentium-iii,cpus=1,watchdog", TWO, THREE, [];
+    core_duo: "core-duo,cpus=1", TWO, THREE, [(0x186, LEFT), (0x187, LEFT)];
+    netburst: "netburst,cpus=2", TWO, "branches,branch-misses,branches:u", [(0x36c, 0x3_8000), (0x3b8, 0x400_020c)];
+    knights_corner: "knights-corner,cpus=1", TWO, THREE, [(0x28, 0x13_002a)];
+    core_2: "xeon-e5440,cpus=2", THREE, FIVE, [(0x186, LEFT), (0x38d, 0x80)];
+    nehalem: "nehalem-ep,cpus=1", OFFCORE, FIVE, [(0x186, LEFT), (0x1a6, 0x4001), (0x38f, 0x5)];
+    skylake_with_the_watchdog: "skylake,cpus=1,watchdog", THREE, FIVE, [(0x186, LEFT)];
+    hybrid_version_6: "lunarlake,cpus=2", TWO, CROWD, [(0x186, LEFT)];
+    amd_legacy: "opteron-k8,cpus=2", "cycles,r07e0", FIVE, [(0xc001_0000, 0x13_0076)];
+    amd_with_the_watchdog: "opteron-10h,cpus=1,watchdog", TWO, FIVE, [];
+    amd_15h: "amd-15h,cpus=1", "cycles,amd_nb/event=0xe0,umask=7/", CROWD, [(0xc001_0200, 0x13_0076)];
+    zen_2: "zen2,cpus=1", "rff03,amd_l3/event=4,umask=0xff/", CROWD, [(0xc001_0202, 0x13_0076)];
+    zen_4: "zen4,cpus=1", TWO, CROWD, [(0xc001_0200, 0x13_0076), (0xc000_0301, 0x2)];
+}
+
+#[test]
+fn the_reset_sequence_is_undone_on_a_cpu_that_gets_no_event() {
+    let family = Family { spec: "nehalem-ep,cpus=2", events: "cycles:any", crowd: "", stale: &[] };
+    at_every_write(&family, "start", |_| (), |rig, ()| drop(rig.try_start(family.events, |_| ())));
+}
+
+#[test]
+fn a_session_that_goes_on_after_a_failed_rotation_shows_no_stale_count() {
+    for nth in 0.. {
+        let rig = Rig::new("opteron-k8,cpus=1");
+        let mut session = rig.try_start(&format!("{FIVE},branch-misses:k,cycles,instructions"), rotating).unwrap();
+        for time in [1, 1, 1] {
+            rig.sim.advance(Duration::from_millis(time));
+            session.sample().unwrap();
+        }
+        let struck = rig.with_fault(Fault::Failure, nth, || drop(session.sample()));
+        let before = rig.truth();
+        rig.sim.advance(TICK);
+        let (snapshot, after) = (session.sample().unwrap(), rig.truth());
+        for reading in snapshot.readings.iter().filter(|reading| reading.tally.state() == State::Ok) {
+            let truth = crate::support::rig::happened(&session.events()[reading.event], Cpu(0), &before, &after);
+            assert_eq!(reading.tally.value(), Some(truth), "failure at write {nth}");
+        }
+        if !struck {
+            break;
+        }
+    }
+}

@@ -1,9 +1,0 @@
-//! Metric groups: their formulas, the CPUs that offer them, and their values on the simulator.
-
-mod bench;
-mod known_answers;
-mod offers;
-mod simulated;
-mod tlb_share;
-mod totals;
-mod user_groups;
