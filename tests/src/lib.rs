@@ -3,12 +3,14 @@
 mod output;
 mod sandbox;
 mod terminal;
+mod wait;
 
 use std::path::PathBuf;
 
 pub use output::{Output, Record};
 pub use sandbox::{Sandbox, binary};
 pub use terminal::Terminal;
+pub use wait::{TIMEOUT, eventually};
 
 /// The outside data that ignored tests compare against.
 ///

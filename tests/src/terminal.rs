@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Child, Command, ExitStatus};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, poll};
@@ -15,7 +15,7 @@ use nix::sys::termios::{FlowArg, Termios, tcflow, tcgetattr};
 use nix::unistd::Pid;
 use rustix::termios::{Winsize, tcsetwinsize};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+use crate::TIMEOUT;
 
 /// A terminal with one command on it, which is killed when this is dropped.
 pub struct Terminal {
@@ -90,7 +90,7 @@ impl Terminal {
             if !self.pump() && is_right(&self.text()) {
                 return self.text();
             }
-            assert!(start.elapsed() < PATIENCE, "the screen stays at:\n{}", self.text());
+            assert!(start.elapsed() < TIMEOUT, "the screen stays at:\n{}", self.text());
         }
     }
 
@@ -140,7 +140,7 @@ impl Terminal {
             if let (false, Some(status)) = (self.pump(), status) {
                 return status;
             }
-            assert!(start.elapsed() < PATIENCE, "the command goes on, showing:\n{}", self.text());
+            assert!(start.elapsed() < TIMEOUT, "the command goes on, showing:\n{}", self.text());
         }
     }
 

@@ -93,13 +93,20 @@ fn a_closed_pipe_is_no_failure() {
     }
 }
 
+/// pmuctl reads the locale's variables itself, for the screen, so the locale need not be installed.
 #[test]
-fn the_locale_changes_nothing() {
-    let sandbox = xeon();
-    let mut command = sandbox.command(&["watch", "-n", "1", "-I", "0.005s", "--format", "csv", "cycles"]);
-    command.envs(["LC_ALL", "LC_NUMERIC", "LANG"].map(|name| (name, "de_DE.UTF-8")));
-    let row = Output::from(command.output().unwrap()).exits(0).csv().remove(0);
-    assert!(row["time"].parse::<f64>().is_ok() && row["value"].parse::<u64>().unwrap() > 1000, "{row:?}");
+fn the_locale_variables_change_no_byte_of_a_table_csv_or_json() {
+    let sandbox = Sandbox::on_host();
+    sandbox.run("--simulate xeon-e5440 watch -g overview -n 1 -I 5 --record run").exits(0);
+    for format in ["table", "csv", "json"] {
+        let [plain, german] = ["C", "de_DE.UTF-8"].map(|locale| {
+            let mut command = sandbox.command(&["watch", "--replay", "run", "--format", format]);
+            command.envs(["LC_ALL", "LC_NUMERIC", "LANG"].map(|name| (name, locale)));
+            Output::from(command.output().unwrap()).exits(0).stdout
+        });
+        assert!(plain.contains("ipc") && plain.contains(',') && plain.contains('.'), "{plain}");
+        assert_eq!(german, plain);
+    }
 }
 
 #[test]
@@ -114,27 +121,4 @@ fn odd_names_stay_one_harmless_field() {
     assert_eq!(name(formula, "json").exits(0).json()[0]["event"], "=1+1");
     let refused = name("cpu/event=0xc4,name=\u{1b}[2J/", "table").exits(2).says("control character");
     assert!(!refused.stderr.contains('\u{1b}'));
-}
-
-#[test]
-fn the_examples_in_the_help_run() {
-    let sandbox = Sandbox::on_host();
-    let help = sandbox.run("--help").exits(0).stdout;
-    let examples: Vec<_> = help.lines().filter_map(|line| line.strip_prefix("  pmuctl ")).collect();
-    assert!(examples.len() >= 4, "{help}");
-    for example in examples {
-        sandbox.run(example).exits(0);
-    }
-}
-
-#[test]
-fn the_examples_in_the_readme_run() {
-    let examples: Vec<_> =
-        include_str!("../../../README.md").lines().filter_map(|line| line.strip_prefix("pmuctl --")).collect();
-    assert!(examples.len() >= 4);
-    let sandbox = Sandbox::on_host();
-    for example in examples {
-        let output = sandbox.run(&format!("--{example}")).exits(0);
-        assert!(output.stdout.len() + output.stderr.len() > 100, "{example}");
-    }
 }

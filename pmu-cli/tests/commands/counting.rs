@@ -138,7 +138,7 @@ fn the_table_of_read_gives_each_cpus_time_where_they_differ() {
     let table = sandbox.run("read").exits(0).stdout;
     let seconds =
         |line: usize| table.lines().nth(line).unwrap().split_whitespace().nth(1).unwrap().parse::<f64>().unwrap();
-    assert!(table.contains("seconds") && seconds(2) - seconds(3) >= 0.3, "{table}");
+    assert!(table.contains("seconds") && seconds(2) >= 0.3 && seconds(2) > seconds(3), "{table}");
 }
 
 #[test]

@@ -69,13 +69,19 @@ fn list_events_searches_names_and_descriptions() {
 
 #[test]
 fn explain_says_what_invalid_state_means_on_the_xeon() {
-    for (event, select) in [("L1D_CACHE_LD.I_STATE", "0x430140"), ("L1D_CACHE_ST.I_STATE", "0x430141")] {
+    for (event, select, whole) in [
+        ("L1D_CACHE_LD.I_STATE", "0x430140", "L1D_CACHE_LD.MESI"),
+        ("L1D_CACHE_ST.I_STATE", "0x430141", "L1D_CACHE_ST.MESI"),
+    ] {
         let row = explain("xeon-e5440", event);
         assert_eq!([&row["evtsel"], &row["counters"]], [select, "0 1"]);
         for words in ["absent from the cache counts as invalid state", "L1D_REPL", "MEM_LOAD_RETIRED.L1D_LINE_MISS"] {
             assert!(row["notes"].contains(words), "{words:?} is not in {}", row["notes"]);
         }
-        assert!(row["notes"].to_lowercase().contains("use "), "{}", row["notes"]);
+        let (_, advice) = row["notes"].split_once(". Use ").expect("advice");
+        for words in ["L1D_REPL for overall L1 misses", &format!("this event over {whole} for the share")] {
+            assert!(advice.contains(words), "{words:?} is not in {advice}");
+        }
     }
 }
 

@@ -91,16 +91,19 @@ fn events_that_do_not_fit_are_5() {
 
 #[test]
 fn doctor_gives_the_status_that_counting_would_and_the_fix() {
-    for (machine, status, words) in [
-        ("xeon-e5440,watchdog", 0, "watchdog"),
-        ("alderlake", 0, "counted a loop"),
-        ("xeon-e5440,no-driver", 3, "modprobe msr"),
-        ("xeon-e5440,lockdown", 3, "--backend perf"),
-        ("zen3,pmu=reads-zero", 4, "virtual PMU"),
-        ("zen3,pmu=never-counts", 4, "failed"),
+    for (machine, status, check, words) in [
+        ("xeon-e5440,watchdog", 0, "watchdog", "--stop-watchdog"),
+        ("alderlake", 0, "counters", "counted a loop"),
+        ("xeon-e5440,no-driver", 3, "driver", "modprobe msr"),
+        ("xeon-e5440,lockdown", 3, "lockdown", "--backend perf"),
+        ("zen3,pmu=reads-zero", 4, "counters", "virtual PMU"),
+        ("zen3,pmu=never-counts", 4, "counters", "have the host allow its events"),
     ] {
-        let output = Sandbox::simulating(machine).run("doctor --format csv").exits(status);
-        assert!(output.stdout.contains(words) && output.csv().len() > 8, "{machine}: {}", output.stdout);
+        // CPU 3 runs nothing in user mode that could disturb the loop.
+        let rows = Sandbox::simulating(machine).run("doctor -C 3 --format csv").exits(status).csv();
+        let row = rows.iter().find(|row| row["check"] == check).expect(check);
+        assert_eq!(row["result"] == "failed", status != 0, "{machine}: {rows:#?}");
+        assert!(row["detail"].contains(words) || row["fix"].contains(words), "{machine}: {rows:#?}");
     }
 }
 

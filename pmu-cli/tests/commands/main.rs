@@ -5,6 +5,7 @@ mod completing;
 mod contract;
 mod counting;
 mod describing;
+mod examples;
 mod failures;
 mod options;
 mod restoring;

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use pmu_tests::{Output, Sandbox};
+use pmu_tests::{Output, Sandbox, eventually};
 
 const MACHINE: &str = "--simulate xeon-e5440,cpus=2";
 /// Each command with arguments that let it end by itself, and whether it takes a machine.
@@ -45,7 +45,7 @@ const OPTIONS: [(&str, Sign); 11] = [
     ("--output out", |sandbox, _| sandbox.path().join("out").exists()),
     ("--total --format csv", |_, output| output.stdout.contains(",all,")),
     ("--backend perf", |_, output| output.stderr.contains("samples")),
-    ("--read device", |_, output| output.stdout.contains("device") || output.stderr.is_empty()),
+    ("--read device", |_, output| !output.stdout.contains("rdpmc")),
     ("--simulate absent", |_, _| false),
     ("--model absent", |_, _| false),
     ("--cpuid absent", |_, _| false),
@@ -100,7 +100,7 @@ fn every_common_option_is_used_refused_or_mentioned_by_every_command() {
             let short = [("--cpu", "-C"), ("--output", "-o")].into_iter().find(|(long, _)| *long == name);
             let is_mentioned =
                 output.stderr.contains(&format!("{} has no effect", short.map_or(name, |(_, short)| short)));
-            let is_refused = output.status.is_some_and(|status| status != 0);
+            let is_refused = matches!(output.status, Some(2 | 125));
             // What an interrupted run would have printed cannot be seen.
             let is_unseen = output.status.is_none() && ["--format", "--read"].contains(&name);
             if !(is_mentioned || is_refused || is_unseen || is_used(&sandbox, &output)) {
@@ -167,10 +167,8 @@ fn a_wait_for_the_lock_names_the_holder_and_ends_at_a_signal() {
     let mut lines = BufReader::new(waiting.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.next().unwrap().contains(&format!("waiting for process {}", std::process::id())));
     kill(Pid::from_raw(waiting.id() as i32), Signal::SIGINT).unwrap();
-    // Were the signal ignored, the run would get the lock now, and succeed.
-    std::thread::sleep(std::time::Duration::from_secs(2));
-    drop(lock);
-    assert_eq!(waiting.wait().unwrap().code(), Some(5));
+    // The lock stays held, so only the signal can end the wait.
+    assert_eq!(eventually(|| waiting.try_wait().unwrap()).code(), Some(5));
 }
 
 #[test]

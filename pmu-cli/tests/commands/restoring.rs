@@ -56,8 +56,8 @@ fn two_watchers_share_the_counters_and_each_restores_its_own() {
 #[test]
 fn a_watchers_counters_are_busy_for_program() {
     let sandbox = Sandbox::simulating("xeon-e5440");
-    let _watcher = Watcher::start(&sandbox, "watch l1d-misses llc-misses");
-    sandbox.run("program branches").exits(5).says("pmuctl");
+    let watcher = Watcher::start(&sandbox, "watch l1d-misses llc-misses");
+    sandbox.run("program branches").exits(5).says(&format!("is busy (pmuctl {})", watcher.pid()));
 }
 
 #[test]
@@ -76,8 +76,9 @@ fn describing_commands_and_refused_ones_write_nothing() {
     let sandbox = Sandbox::simulating(machine);
     sandbox.run("program L1D_REPL").exits(0);
     let before = registers(&sandbox, machine);
+    // CPU 3 runs nothing in user mode that could disturb the loop of `doctor`.
     for (line, status) in
-        [("status", 0), ("program --dry-run branches", 0), ("doctor", 0), ("program r1c4 r2c4 r4c4", 5)]
+        [("status", 0), ("program --dry-run branches", 0), ("doctor -C 3", 0), ("program r1c4 r2c4 r4c4", 5)]
     {
         sandbox.run(line).exits(status);
         assert_eq!(registers(&sandbox, machine), before, "{line}");

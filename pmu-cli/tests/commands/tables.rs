@@ -80,9 +80,9 @@ fn a_bad_table_gets_its_file_line_and_cause_and_is_not_stored() {
 fn control_characters_of_a_table_do_not_reach_the_terminal() {
     let sandbox = sandbox_with(&TABLE.replace("=Loads", "\\u001b[2JLoads"));
     for line in ["list-events", "explain MY_MISSES", "list-events --format csv", "explain MY_MISSES --format json"] {
-        let output = sandbox.run(&format!("--tables mine {line}"));
-        let printed = output.stdout + &output.stderr;
-        assert!(!printed.is_empty() && !printed.contains('\u{1b}'), "{line}: {printed:?}");
+        let output =
+            sandbox.run(&format!("--tables mine {line}")).exits(2).says("mine.toml:13").says("control character");
+        assert!(output.stdout.is_empty() && !output.stderr.contains('\u{1b}'), "{line}: {output:?}");
     }
 }
 

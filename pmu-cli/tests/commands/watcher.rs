@@ -34,6 +34,10 @@ impl Watcher {
         watcher
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
     pub fn row(&mut self) -> Value {
         let mut line = String::new();
         self.rows.as_mut().unwrap().read_line(&mut line).unwrap();
@@ -42,7 +46,7 @@ impl Watcher {
 
     /// Sends `signal`, and returns the exit status and the rows that were still unread.
     pub fn end(mut self, signal: Signal) -> (ExitStatus, Vec<Value>) {
-        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
         let mut rest = String::new();
         self.rows.take().unwrap().read_to_string(&mut rest).unwrap();
         (self.child.wait().unwrap(), rest.lines().flat_map(serde_json::from_str).collect())

@@ -144,8 +144,9 @@ fn a_running_process_is_adopted() {
 fn samples_that_find_no_room_are_counted() {
     let sandbox = built("");
     // The recorder is stopped while 80,000 samples come, and a ring holds 32,768.
-    let script =
-        "kill -STOP $PPID; for run in 1 2 3 4 5 6 7 8 9 10; do ./faults; done; kill -CONT $PPID; sleep 1; ./faults";
+    // The kernel reports the loss with the first sample after the recorder has made room and sleeps again.
+    let script = "kill -STOP $PPID; for run in 1 2 3 4 5 6 7 8 9 10; do ./faults; done; kill -CONT $PPID; \
+        sleep 1; until grep -q ') S' /proc/$PPID/stat; do sleep 0.05; done; ./faults";
     let cpu = crate::workload::last_cpu().to_string();
     sandbox
         .run_words(&["record", "-e", "page-faults:u", "-c", "1", "--pin", &cpu, "--", "sh", "-c", script])

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::net::{Shutdown, TcpStream};
 
-use pmu_tests::Sandbox;
+use pmu_tests::{Sandbox, eventually};
 
-use crate::server::{Reply, Server, connect, eventually};
+use crate::server::{Reply, Server, connect};
 
 const MACHINE: &str = "xeon-e5440,cpus=1";
 

@@ -3,9 +3,9 @@
 use std::net::TcpListener;
 
 use nix::sys::signal::{Signal, kill};
-use pmu_tests::Sandbox;
+use pmu_tests::{Sandbox, eventually};
 
-use crate::server::{Server, connect, eventually, machine};
+use crate::server::{Server, connect, machine};
 
 #[test]
 fn a_signal_restores_the_registers_and_the_watchdog_whoever_is_connected() {
@@ -44,7 +44,7 @@ fn a_failure_to_start_has_its_usual_status_and_one_message() {
         ("xeon-e5440", "--user no-such-user", 2, "no user"),
         ("xeon-e5440", "-o page", 2, "--textfile"),
         ("xeon-e5440,no-driver", "cycles", 3, "modprobe"),
-        ("xeon-e5440,pmu=faults", "cycles", 4, "pmuctl"),
+        ("xeon-e5440,pmu=faults", "cycles", 4, "no working PMU"),
     ];
     for (spec, arguments, status, words) in cases {
         let output = Sandbox::simulating(spec).run(&format!("serve --listen 127.0.0.1:0 {arguments}"));

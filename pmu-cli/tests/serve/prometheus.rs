@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::process::{Child, Command};
 
-use pmu_tests::{Output, Sandbox};
+use pmu_tests::{Output, Sandbox, eventually};
 use serde_json::Value;
 
-use crate::server::{Server, eventually};
+use crate::server::Server;
 
 const CONFIGURATION: &str = include_str!("../../../packaging/prometheus/prometheus.yml");
 const DASHBOARD: &str = include_str!("../../../packaging/prometheus/grafana-dashboard.json");

@@ -4,30 +4,13 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, ChildStderr, Stdio};
-use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use pmu_sim::Simulator;
-use pmu_tests::{Output, Sandbox};
+use pmu_tests::{Output, Sandbox, TIMEOUT, eventually};
 
 use crate::page::Page;
-
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Tries until there is an answer.
-#[track_caller]
-pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    while start.elapsed() < PATIENCE {
-        if let Some(answer) = attempt() {
-            return answer;
-        }
-        std::thread::sleep(Duration::from_millis(25));
-    }
-    panic!("it never happened");
-}
 
 /// A sandbox, and the registers that its commands see.
 pub fn machine(spec: &str) -> (Sandbox, Simulator) {
@@ -39,7 +22,7 @@ pub fn machine(spec: &str) -> (Sandbox, Simulator) {
 pub fn connect(address: SocketAddr) -> TcpStream {
     assert!(address.ip().is_loopback());
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 

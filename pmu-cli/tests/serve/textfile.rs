@@ -4,10 +4,10 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
 use nix::sys::signal::Signal;
-use pmu_tests::Sandbox;
+use pmu_tests::{Sandbox, eventually};
 
 use crate::page::Page;
-use crate::server::{Server, eventually};
+use crate::server::Server;
 
 #[test]
 fn it_is_always_whole_and_readable_and_goes_at_the_end() {

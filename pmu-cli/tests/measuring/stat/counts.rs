@@ -117,6 +117,7 @@ fn an_event_from_sysfs_mixes_with_the_others() {
 fn without_a_pmu_software_events_still_count() {
     let report = Report::of(&Sandbox::on_host(), "--exact -e page-faults,task-clock -g cache", &["echo", "ran"]);
     assert!(report.sum("task-clock") > 0.0 && report.sum("page-faults") > 0.0);
+    assert!(report.rows.iter().any(|row| row["event"] == "l1d-mpki"), "{:?}", report.rows);
     assert!(report.rows[2..].iter().all(|row| row["state"] == "unsupported" && row["value"].is_empty()));
     assert_eq!(report.output.stdout, "ran\n");
     assert_eq!(report.output.stderr.matches("no PMU").count(), 1);

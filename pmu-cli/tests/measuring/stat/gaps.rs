@@ -140,7 +140,8 @@ fn without_a_pmu_a_terminal_shows_what_can_be_counted() {
 
 fn processes_that_outlive_the_command_are_mentioned() {
     let stat = |script| Report::of(&Sandbox::on_host(), "-e page-faults:u", &["sh", "-c", script]).output;
-    stat("sleep 5 >/dev/null 2>&1 &").says("left processes running");
+    // It ends when its sandbox goes.
+    stat(r#"while test -d "$HOME"; do sleep 0.1; done >/dev/null 2>&1 &"#).says("left processes running");
     assert_eq!(stat("sleep 0.01 & wait").stderr, "");
 }
 
@@ -154,7 +155,9 @@ fn a_profile_on_standard_output_is_kept_from_the_commands_output() {
 fn a_clocks_period_is_no_shorter_than_the_kernels() {
     let sandbox = Sandbox::on_host();
     sandbox.run("record -e task-clock -c 1 -- true").exits(0).says("10000 ns");
-    for row in sandbox.run("report --format csv --by binary").exits(0).csv() {
+    let rows = sandbox.run("report --format csv --by binary").exits(0).csv();
+    assert!(!rows.is_empty());
+    for row in rows {
         assert_eq!(row["estimate"], format!("{}0000", row["samples"]));
     }
 }

@@ -9,6 +9,7 @@ crate::trials! {
     Nothing: six_events_take_turns_on_a_core_2,
     Nothing: exact_runs_the_command_once_for_each_set,
     Nothing: totals_follow_the_topology,
+    Nothing: the_threads_of_a_core_share_a_row,
     Nothing: the_default_events_keep_their_order,
     Nothing: a_process_cannot_be_followed,
     Nothing: the_registers_are_restored_whatever_the_command_does,
@@ -49,7 +50,6 @@ fn exact_runs_the_command_once_for_each_set() {
 fn totals_follow_the_topology() {
     for (machine, option, labels) in [
         ("opteron-10h", "--per-socket", &["socket0", "socket1", "all"][..]),
-        ("skylake,cpus=4", "--per-core", &["core0", "core1", "all"]),
         ("alderlake", "--per-core-type", &["P-core", "E-core", "all"]),
         ("xeon-e5440", "-C 1,3", &["1", "3", "all"]),
     ] {
@@ -57,6 +57,18 @@ fn totals_follow_the_topology() {
         assert_eq!(report.column("instructions", "cpu"), labels);
         let values = report.values("instructions");
         assert_eq!(values[0] + values[1], values[2]);
+    }
+}
+
+/// CPUs 0 and 1 are one core, and 2 and 3 another. Only the first core's number is the same in every numbering.
+fn the_threads_of_a_core_share_a_row() {
+    for (cpus, cores) in [("0-1", 1), ("1-2", 2), ("0-3", 2)] {
+        let options = format!("-C {cpus} --per-core --total -e instructions");
+        let report = Report::of(&Sandbox::simulating("skylake,cpus=4"), &options, &WAIT);
+        let (labels, values) = (report.column("instructions", "cpu"), report.values("instructions"));
+        assert_eq!((labels[0], &labels[cores..]), ("core0", &["all"][..]), "{cpus}");
+        assert!(labels[1..cores].iter().all(|label| label.starts_with("core") && *label != "core0"), "{labels:?}");
+        assert_eq!(values[..cores].iter().sum::<f64>(), values[cores]);
     }
 }
 

@@ -1,0 +1,51 @@
+//! The examples in `--help` and in the README do what they are shown for.
+
+use pmu_tests::{Output, Sandbox};
+
+/// Whether a table of simulated counts has a total above zero.
+fn has_total(table: &str) -> bool {
+    let total = table.lines().find_map(|line| line.trim_start().strip_prefix("all "));
+    table.contains("SIMULATED") && total.is_some_and(|cells| cells.trim_start().starts_with(|c| matches!(c, '1'..='9')))
+}
+
+fn has_counts(csv: &Output) -> bool {
+    let rows = csv.csv();
+    let mut values = rows.iter().filter_map(|row| row["value"].parse::<u64>().ok());
+    rows.iter().all(|row| row["source"] == "simulated") && values.any(|value| value > 0)
+}
+
+/// Runs the examples in order, and checks each by what its command is for.
+fn check(examples: &[&str]) {
+    assert!(examples.len() >= 4, "{examples:?}");
+    let sandbox = Sandbox::on_host();
+    for example in examples {
+        let output = sandbox.run(example).exits(0);
+        // The machine comes first, then the command.
+        let words: Vec<&str> = example.split_whitespace().collect();
+        let (command, last) = (words[2], words[words.len() - 1]);
+        let is_right = match command {
+            "list-events" | "explain" => output.stdout.contains(last) && output.stdout.contains("0x43"),
+            "program" => output.stdout.contains(last),
+            "watch" if example.contains("--format csv") => has_counts(&output),
+            "watch" => has_total(&output.stdout),
+            "stat" => has_total(&output.stderr),
+            "clear" => output.stderr.contains("restored"),
+            "doctor" => output.stdout.contains("counted a loop of known length"),
+            _ => panic!("add what `{command}` must print to this test"),
+        };
+        assert!(is_right, "{example}:\n{}{}", output.stdout, output.stderr);
+    }
+}
+
+#[test]
+fn in_the_help() {
+    let help = Sandbox::on_host().run("--help").exits(0).stdout;
+    check(&help.lines().filter_map(|line| line.strip_prefix("  pmuctl ")).collect::<Vec<_>>());
+}
+
+#[test]
+fn in_the_readme() {
+    let commands = include_str!("../../../README.md").lines().filter_map(|line| line.strip_prefix("pmuctl "));
+    // The others need counters.
+    check(&commands.filter(|arguments| arguments.starts_with("--")).collect::<Vec<_>>());
+}
