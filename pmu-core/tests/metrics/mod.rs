@@ -1,7 +1,8 @@
 //! Metric groups: their formulas, the CPUs that offer them, and their values on the simulator.
 
-mod known_answers;
 mod offers;
 mod simulated;
 mod tlb_share;
 mod totals;
+mod truth;
+mod weights;

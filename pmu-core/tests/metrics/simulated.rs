@@ -2,7 +2,7 @@
 
 use pmu_core::cpu::Cpu;
 use pmu_core::metric::GroupError;
-use pmu_core::sheet::{Grouping, Subject};
+use pmu_core::sheet::Subject;
 use pmu_core::snapshot::State;
 use pmu_sim::Workload;
 
@@ -82,15 +82,4 @@ fn an_idle_cpu_has_empty_ratios_and_rates_of_zero() {
     assert_eq!((ipc.value, ipc.state), (None, State::Ok));
     assert_eq!(overview.value(CPU0, "mips"), 0.0);
     assert_eq!(bench.count(built_in("tlb"), 6).cell(CPU0, "tlb-time-percent").value, None);
-}
-
-#[test]
-fn the_top_down_shares_add_up_to_a_hundred() {
-    for machine in ["skylake", "alderlake", "zen4"] {
-        let topdown = Bench::new(&format!("{machine},cpus=2")).count(built_in("topdown"), 12);
-        for row in topdown.sheet.rows(&topdown.snapshot, Grouping::Cpu) {
-            let shares = row.cells[topdown.sheet.events.len()..].iter().filter_map(|cell| cell.unwrap().value);
-            assert_within(0.02, shares.map(|share| share.as_f64()).sum(), 100.0, machine);
-        }
-    }
 }

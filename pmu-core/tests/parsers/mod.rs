@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use pmu_core::backend::msr::{Journal, Unreadable};
+use pmu_core::Catalog;
+use pmu_core::backend::msr::{Journal, Request, Unreadable, dry_run_idle};
 use pmu_core::cpu::{Cpu, CpuSet, CpuidDump, Processor};
 use pmu_core::event::{Event, entries, name_of, perf_spelling, split_list};
 use pmu_core::metric::{Formula, Group};
-use pmu_core::{Catalog, pmu::Pmu};
+use pmu_core::pmu::Pmu;
 use pmu_sim::Model;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::support::property::check;
+use crate::support::property::{check, check_parser};
 use crate::support::rig::Rig;
 
 const GROUP: &str = include_str!("../../groups/branch.toml");
@@ -52,14 +53,14 @@ fn no_event_text_panics_or_sets_the_interrupt_bit() {
     let head = select(&["", "cycles", "r", "r5300c0", "cpu/event=0x3c", "cpu/config=", "amd_l3/event=4", "L1D"][..]);
     let tail =
         soup("/|/|:|:u|:k|,|=|.|::|:c=|cmask=|umask=|int=1|inv|name=|offcore_rsp=|0x|1|ff|100000|ffffffffffffffff| ");
-    check(1_500, (0..processors.len(), head, tail), |(at, head, tail)| {
+    check_parser(1_500, (0..processors.len(), head, tail), |(at, head, tail)| {
         let (processor, text) = (&processors[at], format!("{head}{tail}"));
         assert_eq!(split_list(&text).join(",").replace(char::is_whitespace, ""), text.replace(char::is_whitespace, ""));
-        if let Ok(event) = Event::resolve(processor, &text) {
-            assert!(!event.name.contains(char::is_control));
-            // On a Pentium 4 that bit belongs to the event mask.
-            assert!(at == 2 || select_of(&processor.pmus()[0], &event).is_none_or(|select| select & 1 << 20 == 0));
-        }
+        let Ok(event) = Event::resolve(processor, &text) else { return false };
+        assert!(!event.name.contains(char::is_control));
+        // On a Pentium 4 that bit belongs to the event mask.
+        assert!(at == 2 || select_of(&processor.pmus()[0], &event).is_none_or(|select| select & 1 << 20 == 0));
+        true
     });
 }
 
@@ -108,10 +109,10 @@ fn cpu_lists_mean_the_union_of_their_ranges_and_survive_printing() {
         assert!(set.iter().eq(expected));
         assert_eq!(set.to_string().parse(), Ok(set));
     });
-    check(1_000, soup("0|1|9|-|,| |+|8191|8192|4294967295|4294967296"), |text| {
-        if let Ok(set) = text.parse::<CpuSet>() {
-            assert!(!set.is_empty() && set.iter().all(|cpu| cpu.0 < 8192));
-        }
+    check_parser(1_000, soup("0|1|9|-|,| |+|8191|8192|4294967295|4294967296"), |text| {
+        let Ok(set) = text.parse::<CpuSet>() else { return false };
+        assert!(!set.is_empty() && set.iter().all(|cpu| cpu.0 < 8192));
+        true
     });
 }
 
@@ -127,15 +128,15 @@ fn dumps_survive_printing_and_mangled_ones_do_not_panic() {
         assert_eq!(dump_of(model).to_string().parse(), Ok(dump_of(model)));
     }
     let words = "CPU |CPU 1:|\n|\r|0x|eax=|ffffffff|:| |99999999999";
-    check(400, mangled(dump_of(Model::named("xeon-e5440").unwrap()).to_string(), words), |text| {
-        if let Ok(dump) = text.parse::<CpuidDump>() {
-            assert_eq!(dump.to_string().parse(), Ok(dump));
-        }
+    check_parser(400, mangled(dump_of(Model::named("xeon-e5440").unwrap()).to_string(), words), |text| {
+        let Ok(dump) = text.parse::<CpuidDump>() else { return false };
+        assert_eq!(dump.to_string().parse(), Ok(dump));
+        true
     });
 }
 
 #[test]
-fn any_register_values_in_a_dump_describe_a_pmu_that_can_be_planned_for() {
+fn whatever_a_dump_holds_a_raw_event_is_planned_on_one_select() {
     let leaves = select(&[1, 7, 0xa, 0x1a, 0x23, 0x8000_0001, 0x8000_0022][..]);
     let machines = select(&["xeon-e5440", "lunarlake", "zen4"][..]);
     check(300, (machines, vec((leaves, any::<[u32; 4]>()), 1..3)), |(machine, edits)| {
@@ -143,10 +144,15 @@ fn any_register_values_in_a_dump_describe_a_pmu_that_can_be_planned_for() {
         let edited = |leaf| edits.iter().find(|(at, _)| *at == leaf).map(|(_, registers)| *registers);
         dump.capture(Cpu(0), &|leaf, subleaf| edited(leaf).unwrap_or_else(|| model.cpuid(0, leaf, subleaf)));
         let processor = Processor::of(Processor::identify_dump(&dump), &Catalog::built_in());
-        let (events, cpus) = (Vec::from_iter(Event::resolve(&processor, "r00c4")), processor.cpus());
-        let request = pmu_core::backend::msr::Request::new(&events, &cpus);
-        let _ = pmu_core::backend::msr::dry_run_idle(&processor, &request);
-        assert!(processor.pmus()[0].counter_width() <= 64);
+        let (pmu, cpus) = (&processor.pmus()[0], processor.cpus());
+        // Where CPUID advertises no PMU, a dry run takes the model's usual counters.
+        let events = [Event::resolve(&processor, "r00c4").unwrap()];
+        let writes = dry_run_idle(&processor, &Request::new(&events, &cpus)).unwrap();
+        assert_eq!((1..=64).contains(&pmu.counter_width()), pmu.is_present());
+        // IA32_PERFEVTSELx and its alias of version 6, the Knights Corner's selects, and AMD's legacy and extended PerfEvtSel.
+        let is_select = |msr| matches!(msr, 0x28 | 0x29 | 0x186..=0x18f | 0x1901..=0x197d | 0xc001_0000..=0xc001_0003 | 0xc001_0200..=0xc001_020a);
+        let selects = writes.iter().filter(|write| is_select(write.msr) && write.value != 0);
+        assert_eq!(selects.map(|write| write.value).collect::<Vec<_>>(), [0x43_00c4], "{writes:x?}");
     });
 }
 
@@ -156,11 +162,11 @@ fn journals_survive_printing_and_no_part_of_one_passes_for_a_whole() {
     check(200, 0..whole.len(), |length| {
         assert_eq!(Journal::parse(&whole.as_bytes()[..length]).err(), Some(Unreadable::Damaged));
     });
-    check(500, mangled(whole.to_owned(), "0|9|-1|1e99|null|[|]|{|}|\"|,|:| "), |text| {
-        if let Ok(journal) = Journal::parse(text.as_bytes()) {
-            let printed = serde_json::to_vec(&journal).unwrap();
-            assert_eq!(serde_json::to_vec(&Journal::parse(&printed).unwrap()).unwrap(), printed);
-        }
+    check_parser(500, mangled(whole.to_owned(), "0|9|-1|1e99|null|[|]|{|}|\"|,|:| "), |text| {
+        let Ok(journal) = Journal::parse(text.as_bytes()) else { return false };
+        let printed = serde_json::to_vec(&journal).unwrap();
+        assert_eq!(serde_json::to_vec(&Journal::parse(&printed).unwrap()).unwrap(), printed);
+        true
     });
 }
 
@@ -179,20 +185,22 @@ fn formulas_compute_what_they_spell() {
         })
     });
     check(500, tree, |(text, value)| assert_eq!(text.parse::<Formula>().unwrap().evaluate(&[2.5]), value));
-    check(3_000, soup("(|)|min(|max(|,|+|-|*|/|1|0|1e308|1e|inf|nan|a|{|}|{a  b}|{a b}| "), |text| {
-        if let Ok(formula) = text.parse::<Formula>() {
-            assert!(formula.evaluate(&[0.0; 10]).is_none_or(f64::is_finite));
-            assert_eq!(formula.to_string().parse(), Ok(formula));
-        }
+    check_parser(3_000, soup("(|)|min(|max(|,|+|-|*|/|1|0|1e308|1e|inf|nan|a|{|}|{a  b}|{a b}| "), |text| {
+        let Ok(formula) = text.parse::<Formula>() else { return false };
+        assert!(formula.evaluate(&[0.0; 10]).is_none_or(f64::is_finite));
+        assert_eq!(formula.to_string().parse(), Ok(formula));
+        true
     });
 }
 
 #[test]
 fn a_mangled_group_loads_or_its_error_names_the_file() {
-    check(300, mangled(GROUP.to_owned(), "\"|\n|[[metric]]|name = |formula = |=|[|]|(|0|\\u001b| "), |text| {
-        match Group::parse(&text, Path::new("mine.toml")) {
+    check_parser(300, mangled(GROUP.to_owned(), "\"|\n|[[metric]]|name = |formula = |=|[|]|(|0|\\u001b| "), |text| {
+        let group = Group::parse(&text, Path::new("mine.toml"));
+        match &group {
             Ok(group) => assert!(group.formulas().all(|(name, _)| !name.is_empty())),
             Err(error) => assert!(error.to_string().contains("mine.toml"), "{error}"),
         }
+        group.is_ok()
     });
 }

@@ -114,5 +114,6 @@ fn a_groups_event_whose_only_counter_is_taken_is_named_and_the_rest_counts() {
     request.overflow = Overflow::Rotate(both.bundles());
     let notices = rig.driver().start(&request).unwrap().take_notices();
     assert!(notices.iter().any(|notice| notice.to_string().contains("FLOPS needs counter 0")), "{notices:?}");
-    assert!(rig.try_start("FLOPS,cycles", rotating).is_err());
+    let refusal = rig.try_start("FLOPS,cycles", rotating).err().expect("a refusal").to_string();
+    assert!(refusal.contains("FLOPS needs counter 0"), "{refusal}");
 }

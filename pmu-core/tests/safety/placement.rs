@@ -1,9 +1,10 @@
-//! The planner finds a placement exactly when trying every one does.
+//! Events go only to the counters that the manuals allow, and a placement is found whenever there is one.
 
 use std::cell::Cell;
 
 use pmu_core::ErrorKind;
 use pmu_core::backend::msr::{Request, dry_run_idle};
+use pmu_core::cpu::Cpu;
 use pmu_core::event::{Event, entries};
 use pmu_core::pmu::{Counter, Encoded, Pmu};
 use proptest::collection::vec;
@@ -11,7 +12,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::support::property::check;
-use crate::support::rig::Rig;
+use crate::support::rig::{FOREIGN, Rig, counters};
+
+const ENABLE: u64 = 1 << 22;
 
 /// The counters that an event occupies, and the second register and its value.
 type Way = (Vec<Counter>, Option<(u32, u64)>);
@@ -47,6 +50,60 @@ fn fits<'a>(events: &'a [Vec<Way>], taken: &mut Vec<&'a Way>) -> bool {
     })
 }
 
+/// The general counters on which `event` starts when another tool holds all the others.
+fn usable_counters(machine: &str, selects: &[u32], event: &str) -> Vec<usize> {
+    let mut usable = Vec::new();
+    for (number, free) in selects.iter().enumerate() {
+        let rig = Rig::new(&format!("{machine},cpus=1"));
+        for &select in selects {
+            // A P6 has one enable bit for both counters, in the first select.
+            let value = match (machine, select, select == *free) {
+                ("pentium-iii", 0x186, true) => ENABLE,
+                ("pentium-iii", 0x187, false) => FOREIGN & !ENABLE,
+                (.., true) => 0,
+                (.., false) => FOREIGN,
+            };
+            rig.sim.poke(Cpu(0), select, value);
+        }
+        match rig.try_start(event, |_| ()) {
+            Ok(session) => {
+                assert_eq!(counters(&session), [number.to_string()], "{event} on {machine}");
+                usable.push(number);
+            }
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Busy, "{event} on {machine}: {error}"),
+        }
+    }
+    usable
+}
+
+/// The constraints are those of Linux's `arch/x86/events`. A raw code is held to them as a name is.
+#[test]
+fn an_event_runs_on_exactly_the_counters_of_its_constraint() {
+    let intel = |count: u32| (0..count).map(|n| 0x186 + n).collect::<Vec<_>>();
+    let amd = (0..6).map(|n| 0xc001_0200 + 2 * n).collect::<Vec<_>>();
+    for (machine, selects, events, expected) in [
+        ("pentium-iii", intel(2), &["FLOPS", "r00c1", "r0010", "r0014"][..], &[0][..]),
+        ("pentium-iii", intel(2), &["MUL", "r0011", "r0012", "r0013"], &[1]),
+        ("xeon-e5440", intel(2), &["MEM_LOAD_RETIRED.L1D_MISS", "r01cb", "r0010", "r0014"], &[0]),
+        ("xeon-e5440", intel(2), &["MUL", "r0011", "r0012", "r0013"], &[1]),
+        ("xeon-e5440", intel(2), &["L1D_REPL", "branches"], &[0, 1]),
+        ("nehalem-ep", intel(4), &["L1D.REPL", "r0151", "r0140"], &[0, 1]),
+        ("nehalem-ep", intel(4), &["branches"], &[0, 1, 2, 3]),
+        ("haswell", intel(4), &["L1D_PEND_MISS.PENDING", "r0148"], &[2]),
+        ("icelake", intel(8), &["L1D.REPLACEMENT", "r0151", "r01d1"], &[0, 1, 2, 3]),
+        ("icelake", intel(8), &["branches"], &[0, 1, 2, 3, 4, 5, 6, 7]),
+        ("amd-15h", amd.clone(), &["r0076", "r0080"], &[0, 1, 2]),
+        ("amd-15h", amd.clone(), &["r0f00"], &[3, 4, 5]),
+        ("amd-15h", amd.clone(), &["rff00"], &[3]),
+        ("amd-15h", amd, &["r00c0"], &[0, 1, 2, 3, 4, 5]),
+    ] {
+        for event in events {
+            assert_eq!(usable_counters(machine, &selects, event), expected, "{event} on {machine}");
+        }
+    }
+}
+
+/// Both sides take the constraints from the PMU, so this tests the search alone.
 #[test]
 fn placement_agrees_with_brute_force() {
     for machine in ["pentium-iii", "xeon-e5440", "westmere-ep-dp", "icelake", "goldmont", "amd-15h", "zen2"] {

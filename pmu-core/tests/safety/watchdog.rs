@@ -87,7 +87,8 @@ fn the_last_run_to_end_brings_it_back() {
 #[test]
 fn it_comes_back_if_the_events_do_not_fit_anyway() {
     let rig = Rig::new("opteron-k8,watchdog");
-    assert!(rig.try_program(&format!("{FOUR},branches:u"), stopping_watchdog).is_err());
+    let refusal = rig.try_program(&format!("{FOUR},branches:u"), stopping_watchdog).unwrap_err();
+    assert_eq!(refusal.kind(), pmu_core::ErrorKind::Busy);
     assert!(is_running(&rig) && rig.journals().is_empty());
 }
 

@@ -16,6 +16,9 @@ use pmu_core::snapshot::Snapshot;
 use pmu_sim::Simulator;
 use tempfile::TempDir;
 
+/// How long one set of multiplexed events has the counters.
+pub const TURN: Duration = Duration::from_millis(10);
+
 pub static BUILT_IN: LazyLock<Vec<Group>> = LazyLock::new(|| {
     let groups = Groups::default();
     groups.names().iter().map(|name| groups.get(name).unwrap()).collect()
@@ -49,8 +52,13 @@ impl Bench {
         Bench { simulator, processor, _journals: journals }
     }
 
-    /// Counts `group` on every CPU for `turns` turns of 10 ms.
+    /// Counts `group` on every CPU for `turns` turns.
     pub fn count(&self, group: &Group, turns: u32) -> Measured {
+        self.count_with(group, turns, || ())
+    }
+
+    /// The same, and calls `work` in each turn.
+    pub fn count_with(&self, group: &Group, turns: u32, work: impl Fn()) -> Measured {
         let selection = select(&self.processor, group).unwrap();
         let machine: Arc<dyn Machine> = Arc::new(self.simulator.clone());
         let cpus = self.processor.cpus();
@@ -59,7 +67,8 @@ impl Bench {
         let mut counters = count_cpus(&machine, &self.processor, &request, Backend::Msr)
             .unwrap_or_else(|error| panic!("{} {}: {error}", self.simulator.model().name(), group.name));
         for _ in 0..turns {
-            self.simulator.advance(Duration::from_millis(10));
+            work();
+            self.simulator.advance(TURN);
             counters.tend().unwrap();
         }
         let snapshot = counters.sample().unwrap();

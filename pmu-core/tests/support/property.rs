@@ -1,5 +1,7 @@
 //! Seeded property tests.
 
+use std::cell::Cell;
+
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -14,4 +16,13 @@ pub fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) 
     if let Err(failure) = outcome {
         panic!("{failure}");
     }
+}
+
+/// The same for a parser. `property` returns whether the input was accepted. Some inputs must be and some
+/// must not, or half of the property was never tried.
+#[track_caller]
+pub fn check_parser<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value) -> bool) {
+    let accepted = Cell::new(0);
+    check(cases, strategy, |value| accepted.set(accepted.get() + u32::from(property(value))));
+    assert!((1..cases).contains(&accepted.get()), "{} of {cases} inputs were accepted", accepted.get());
 }
