@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use pmu_calibrate::{Calibration, Cost, Error, Store, TlbMethod, TlbMiss};
 
@@ -79,4 +80,34 @@ fn a_folder_that_cannot_be_made_is_an_error() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let saved = Store::new(file.path()).save(CPU, &calibration(false, 80.0));
     assert!(matches!(saved, Err(Error::Write { .. })));
+}
+
+/// pmuctl 0.1.0 wrote the file, for `--simulate pentium calibrate`. It must load in every release.
+#[test]
+fn a_released_file_is_found_by_its_name_read_whole_and_written_back_unchanged() {
+    // The brand string would follow the space, but a Pentium has none.
+    const PENTIUM: &str = "GenuineIntel-5-2-12 ";
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released");
+    let loaded = Store::new(&released).load(PENTIUM, true).unwrap().unwrap();
+    assert_eq!((loaded.clock_hz, loaded.sweep_page_bytes, loaded.sweep.len()), (166e6, 4096, 25));
+    let levels = loaded.levels.iter().map(|level| (&*level.name, level.capacity, level.latency.cost.cycles));
+    assert!(levels.eq([("L1", Some(16 << 10), 3.0), ("L2", Some(512 << 10), 11.0), ("memory", None, 61.313)]));
+    let cost = Cost { nanoseconds: 120.305, cycles: 19.971, spread_percent: None };
+    let miss = TlbMiss { page_bytes: 4096, pages: 8192, method: TlbMethod::VisitOrder, cost, error_percent: 30.0 };
+    assert_eq!(loaded.tlb_misses, [miss]);
+    assert_eq!((loaded.updates[0].table_bytes, loaded.updates[0].cost.cycles), (64 << 20, 80.503));
+    assert!(loaded.notes[0].starts_with("Only 4 KiB pages were measured"));
+
+    let folder = tempfile::tempdir().unwrap();
+    let saved = Store::new(folder.path()).save(PENTIUM, &loaded).unwrap();
+    let original = released.join(saved.file_name().unwrap());
+    assert_eq!(fs::read_to_string(saved).unwrap(), fs::read_to_string(original).unwrap());
+}
+
+/// The simulator has no huge pages, so the released file lacks this method.
+#[test]
+fn the_page_sizes_method_keeps_its_stored_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = Store::new(folder.path()).save(CPU, &calibration(false, 80.0)).unwrap();
+    assert!(fs::read_to_string(path).unwrap().contains(r#""method": "page-sizes""#));
 }

@@ -8,17 +8,17 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// What tells one version of a file from another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Fingerprint {
     /// It is no file, or could not be read.
     None,
     BuildId(Vec<u8>),
-    Stamp {
+    /// For a file without a build ID.
+    Metadata {
         size: u64,
         modified: (i64, i64),
     },
@@ -45,9 +45,9 @@ impl Fingerprints {
         let Some(file) = fs::metadata(path).ok().filter(|file| path.is_absolute() && file.is_file()) else {
             return Fingerprint::None;
         };
-        let stamp = || Fingerprint::Stamp { size: file.len(), modified: (file.mtime(), file.mtime_nsec()) };
+        let metadata = || Fingerprint::Metadata { size: file.len(), modified: (file.mtime(), file.mtime_nsec()) };
         let key = [file.dev(), file.ino(), file.ctime() as u64, file.ctime_nsec() as u64];
-        self.0.entry(key).or_insert_with(|| build_id(path).map_or_else(stamp, Fingerprint::BuildId)).clone()
+        self.0.entry(key).or_insert_with(|| build_id(path).map_or_else(metadata, Fingerprint::BuildId)).clone()
     }
 }
 

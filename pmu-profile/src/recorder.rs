@@ -11,7 +11,8 @@ use pmu_core::cpu::Cpu;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::binary::{Fingerprint, Fingerprints};
-use crate::file::{Record, SampledEvent, Writer, describe_coverage};
+use crate::file::wire::{self, FileId, Record};
+use crate::file::{Writer, describe_coverage};
 use crate::kernel;
 
 // From Linux's `uapi/linux/perf_event.h`.
@@ -134,7 +135,7 @@ impl Translator {
             Fingerprint::None => self.fingerprints.of(Path::new(OsStr::from_bytes(path))),
             found => found,
         };
-        Record::Map { pid, time, start, length, offset, path: path.to_vec(), fingerprint }
+        Record::Map { pid, time, start, length, offset, path: path.to_vec(), file_id: FileId::encode(fingerprint) }
     }
 }
 
@@ -151,7 +152,7 @@ pub struct Recorder<W: Write> {
 impl<W: Write> Recorder<W> {
     /// Starts the file. `sampling` is what `sampler` was opened with.
     pub fn new(output: W, sampler: Sampler, sampling: Sampling, command: String) -> io::Result<Recorder<W>> {
-        let describe = |(name, &precise): (&String, &bool)| SampledEvent { name: name.clone(), precise };
+        let describe = |(name, &precise): (&String, &bool)| wire::Event { name: name.clone(), precise };
         let events = sampler.names.iter().zip(&sampler.precise).map(describe).collect();
         let mut writer = Writer::new(output)?;
         writer.write(&Record::Start { events, command, boot_id: kernel::boot_id() })?;

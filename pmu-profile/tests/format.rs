@@ -1,8 +1,9 @@
-//! Version 1 of the file, spelled out from postcard's wire format. It must open in every release.
+//! Each version of the file must open in every release. The records here are spelled out from
+//! postcard's wire format.
 
 use std::io::Cursor;
 
-use pmu_profile::{By, Profile};
+use pmu_profile::{By, EventSummary, Profile, SampledEvent};
 
 const RECORDS: [&[u8]; 10] = [
     // Start: one imprecise event, the command, the boot.
@@ -21,9 +22,17 @@ const RECORDS: [&[u8]; 10] = [
     b"\x08",
 ];
 
+fn framed(version: u32, records: &[&[u8]]) -> Vec<u8> {
+    let mut file = [&b"pmuctl profile\n"[..], &version.to_le_bytes()].concat();
+    for record in records {
+        file.extend((record.len() as u32).to_le_bytes());
+        file.extend(*record);
+    }
+    file
+}
+
 fn file() -> Vec<u8> {
-    let framed = RECORDS.iter().flat_map(|record| [&(record.len() as u32).to_le_bytes()[..], record].concat());
-    b"pmuctl profile\n\x01\0\0\0".iter().copied().chain(framed).collect()
+    framed(1, &RECORDS)
 }
 
 #[test]
@@ -46,4 +55,38 @@ fn a_changed_byte_is_an_error_or_a_profile_with_no_more_samples() {
             assert!(profile.rank(0, By::Line).iter().map(|row| row.samples).sum::<u64>() <= 3);
         }
     }
+}
+
+#[test]
+fn version_2_adds_cpus_coverage_and_gaps() {
+    let mut records = RECORDS.to_vec();
+    // Cpu 5 before the second sample, and Cpu 3 before the first.
+    records.insert(5, b"\x09\x05");
+    records.insert(4, b"\x09\x03");
+    // Before End: Coverage of 0.5, and Gap.
+    records.splice(11..11, [&b"\x0a\x00\0\0\0\0\0\0\xe0\x3f"[..], b"\x0b\x05a gap"]);
+    let load = |cpus: &str| {
+        Profile::load_on(Cursor::new(framed(2, &records)), Some(&cpus.parse().unwrap()), &mut |_| {}).unwrap()
+    };
+    assert_eq!(pmu_profile::export::folded(&load("3"), 0), "a.out;[missing: a.out] 200\n");
+    assert_eq!(pmu_profile::export::folded(&load("5"), 0), "a.out;schedule 600\n");
+    assert_eq!(load("5").notices, ["a gap", "cycles had a counter 50% of the time, so its estimates are scaled"]);
+}
+
+/// pmuctl 0.1.0 wrote the file, for `record -e page-faults:u -c 1 -g`. The program, which is not kept,
+/// takes one fault in `_start`, and calls a function that touches 12 pages. The stacks are those that
+/// the release exported.
+#[test]
+fn a_released_profile_opens_whole() {
+    let profile = Profile::load(Cursor::new(include_bytes!("released/page-faults.data")), &mut |_| {}).unwrap();
+    assert_eq!(profile.command, "/tmp/example/touch");
+    let event = SampledEvent { name: "page-faults:u".to_owned(), precise: true };
+    assert_eq!(profile.events, [EventSummary { event, samples: 13, estimate: 13, lost: 0, throttled: 0 }]);
+    let binaries: Vec<_> = profile.rank(0, By::Binary).iter().map(|row| (row.binary, row.samples)).collect();
+    assert_eq!(binaries, [("/tmp/example/touch", 13)]);
+    assert_eq!(
+        pmu_profile::export::folded(&profile, 0),
+        "touch;[missing: touch] 1\ntouch;[unknown];[missing: touch];[missing: touch] 12\n"
+    );
+    assert_eq!(profile.notices, ["/tmp/example/touch is gone, so its samples are not given to functions"]);
 }

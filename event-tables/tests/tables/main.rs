@@ -9,4 +9,5 @@ mod perfmon;
 mod precision;
 mod reference;
 mod refusals;
+mod released;
 mod toml_tables;

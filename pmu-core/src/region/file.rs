@@ -1,16 +1,14 @@
-//! The layout of a thread's file, in 64-bit words.
+//! Version 1 of a thread's region file: a header, then a record for each region, in 64-bit words.
 //!
-//! A program may have been linked with an older library than the pmuctl that reads its files, so
-//! the layout has a version.
-
-use crate::meter::MOST_EVENTS;
+//! A program may be linked with an older library than the pmuctl that reads its files. So these
+//! numbers never change, and none is derived from a constant outside this file.
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pmuctlRG");
 pub const VERSION: u64 = 1;
 pub const MOST_REGIONS: usize = 256;
 pub const DEEPEST: usize = 32;
-/// The time-stamp counter, then the events.
-pub const MOST_COLUMNS: usize = 1 + MOST_EVENTS;
+/// The time-stamp counter, then up to 16 events.
+pub const MOST_COLUMNS: usize = 17;
 
 /// Positions in the header.
 pub mod header {

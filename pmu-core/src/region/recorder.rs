@@ -11,7 +11,7 @@ use super::file::{self, DEEPEST, MOST_COLUMNS, MOST_REGIONS, column, header, rec
 use crate::cpu::Processor;
 use crate::error::{Error, errno};
 use crate::event::Event;
-use crate::meter::{MOST_EVENTS, Meter, ThreadCounters};
+use crate::meter::{Meter, ThreadCounters};
 use crate::snapshot::Method;
 use crate::sys::instructions::{fence, rdtsc};
 use crate::sys::{Linux, SharedWords, with_more_descriptors};
@@ -76,7 +76,7 @@ impl Drop for Recorder {
 
 impl Recorder {
     pub fn start(folder: &Path, events: &str) -> io::Result<Recorder> {
-        let events: Vec<&str> = events.lines().take(MOST_EVENTS).collect();
+        let events: Vec<&str> = events.lines().take(MOST_COLUMNS - 1).collect();
         let (thread, width) = (nix::unistd::gettid().as_raw(), 1 + events.len());
         let words = create(folder, thread, width).inspect_err(|error| {
             // If this fails too, only the log tells.

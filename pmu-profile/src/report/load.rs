@@ -9,7 +9,8 @@ use super::spaces::{Change, Histories};
 use super::symbols::{Code, Symbols};
 use super::{Call, EventSummary, Numbering, Profile, Progress, Sample};
 use crate::Error;
-use crate::file::{Reader, Record, describe_coverage};
+use crate::file::wire::Record;
+use crate::file::{Reader, describe_coverage};
 
 const PROGRESS_STRIDE: u64 = 1 << 16;
 
@@ -54,14 +55,19 @@ impl Profile {
                 (command, symbols.boot_id) = (recorded, boot_id);
                 events = sampled
                     .into_iter()
-                    .map(|event| EventSummary { event, samples: 0, estimate: 0, lost: 0, throttled: 0 })
+                    .map(|event| EventSummary { event: event.decode(), samples: 0, estimate: 0, lost: 0, throttled: 0 })
                     .collect();
             }
-            Record::Map { pid, time, start, length, offset, path, fingerprint } => {
+            Record::Map { pid, time, start, length, offset, path, file_id } => {
                 spaces.add(
                     pid,
                     time,
-                    Change::Map { start, length, offset, binary: symbols.code.number(Code::File(path, fingerprint)) },
+                    Change::Map {
+                        start,
+                        length,
+                        offset,
+                        binary: symbols.code.number(Code::File(path, file_id.decode())),
+                    },
                 );
             }
             Record::Fork { pid, parent, time } => spaces.add(pid, time, Change::Fork { parent }),

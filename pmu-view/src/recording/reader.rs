@@ -8,7 +8,8 @@ use pmu_core::sheet::Sheet;
 use pmu_core::snapshot::{Reading, Snapshot, Source, Tally};
 use serde::Deserialize;
 
-use super::{Count, FORMAT, Header, Line, Slot, VERSION};
+use super::FORMAT;
+use super::v1::{self, Count, CountKey, Header, Line, VERSION};
 use crate::About;
 use crate::text::printable;
 
@@ -48,8 +49,9 @@ pub enum RecordingError {
 /// An open recording.
 pub struct Reader<R> {
     input: R,
-    header: Header,
-    slots: Vec<Slot>,
+    about: About,
+    sheet: Sheet,
+    keys: Vec<CountKey>,
     cpus: Option<CpuSet>,
     bytes: Vec<u8>,
     line: u64,
@@ -69,8 +71,9 @@ impl<R: BufRead> Reader<R> {
     pub fn open(input: R) -> Result<Reader<R>, RecordingError> {
         let mut reader = Reader {
             input,
-            header: Header::default(),
-            slots: Vec::new(),
+            about: About::default(),
+            sheet: Sheet::default(),
+            keys: Vec::new(),
             cpus: None,
             bytes: Vec::new(),
             line: 0,
@@ -87,8 +90,10 @@ impl<R: BufRead> Reader<R> {
             _ => {}
         }
         if is_whole? {
-            reader.header = reader.parse()?;
-            reader.header.about.cpu = printable(&reader.header.about.cpu);
+            let header: Header = reader.parse()?;
+            reader.about = header.about.decode();
+            reader.about.cpu = printable(&reader.about.cpu);
+            reader.set_sheet(header.sheet)?;
         }
         Ok(reader)
     }
@@ -100,12 +105,12 @@ impl<R: BufRead> Reader<R> {
 
     /// The machine that it was made on.
     pub fn about(&self) -> &About {
-        &self.header.about
+        &self.about
     }
 
     /// The sheet of the last snapshot.
     pub fn sheet(&self) -> &Sheet {
-        &self.header.sheet
+        &self.sheet
     }
 
     /// The recorded notices that have been passed, and one if the file was cut short.
@@ -117,10 +122,10 @@ impl<R: BufRead> Reader<R> {
     pub fn next_snapshot(&mut self) -> Result<Option<Snapshot>, RecordingError> {
         while !self.is_over && self.read_line()? {
             match self.parse()? {
-                Line::Sheet(sheet) => (self.header.sheet, self.slots) = (sheet, Vec::new()),
-                Line::Slots(slots) => {
-                    check_slots(&slots, self.sheet()).map_err(|reason| self.damaged(reason))?;
-                    self.slots = slots;
+                Line::Sheet(sheet) => self.set_sheet(sheet)?,
+                Line::Slots(keys) => {
+                    check_keys(&keys, self.sheet()).map_err(|reason| self.damaged(reason))?;
+                    self.keys = keys;
                 }
                 Line::Interval { time, span, counts } => {
                     let mut readings = self.readings(&counts).map_err(|reason| self.damaged(reason))?;
@@ -152,7 +157,13 @@ impl<R: BufRead> Reader<R> {
         Ok(None)
     }
 
-    /// Returns whether a whole line was there.
+    fn set_sheet(&mut self, sheet: v1::Sheet) -> Result<(), RecordingError> {
+        self.sheet = sheet.decode().map_err(|error| self.damaged(&error.to_string()))?;
+        self.keys.clear();
+        Ok(())
+    }
+
+    /// Reads the next line into `bytes`. Returns false if the file ends before the line does.
     fn read_line(&mut self) -> Result<bool, RecordingError> {
         self.bytes.clear();
         self.line += 1;
@@ -178,31 +189,33 @@ impl<R: BufRead> Reader<R> {
     }
 
     fn readings(&self, counts: &[Count]) -> Result<Vec<Reading>, &'static str> {
-        if counts.len() != self.slots.len() {
+        if counts.len() != self.keys.len() {
             return Err("it does not have one count for each slot");
         }
         let mut before: Option<Tally> = None;
-        let reading = |(&(cpu, event, source, method), count): (&Slot, &Count)| {
+        let reading = |(&(cpu, event, source, method), count): (&CountKey, &Count)| {
             let tally = match *count {
                 Count::Bare(count) => Tally { count, ..before.ok_or("its first count has no times")? },
-                Count::Full(count, enabled, running, condition) => Tally { count, enabled, running, condition },
+                Count::Full(count, enabled, running, state) => {
+                    Tally { count, enabled, running, condition: state.decode() }
+                }
             };
             before = Some(tally);
-            let source = if self.about().simulated { Source::Simulated } else { source };
-            Ok(Reading { cpu, event, tally, source, method })
+            let source = if self.about().simulated { Source::Simulated } else { source.decode() };
+            Ok(Reading { cpu: cpu.map(Cpu), event, tally, source, method: method.decode() })
         };
-        self.slots.iter().zip(counts).map(reading).collect()
+        self.keys.iter().zip(counts).map(reading).collect()
     }
 }
 
-fn check_slots(slots: &[Slot], sheet: &Sheet) -> Result<(), &'static str> {
-    if slots.iter().any(|&(cpu, event, ..)| event >= sheet.events.len() || cpu.is_some_and(|cpu| cpu.0 >= Cpu::LIMIT)) {
+fn check_keys(keys: &[CountKey], sheet: &Sheet) -> Result<(), &'static str> {
+    if keys.iter().any(|&(cpu, event, ..)| event >= sheet.events.len() || cpu.is_some_and(|cpu| cpu >= Cpu::LIMIT)) {
         return Err("it names an event or a CPU that does not exist");
     }
-    if !slots.is_sorted_by(|left, right| (left.0, left.1) < (right.0, right.1)) {
+    if !keys.is_sorted_by(|left, right| (left.0, left.1) < (right.0, right.1)) {
         return Err("its slots are not in order of CPU and event");
     }
-    let cpus = slots.chunk_by(|left, right| left.0 == right.0).count();
+    let cpus = keys.chunk_by(|left, right| left.0 == right.0).count();
     if cpus.saturating_mul(sheet.names().count()) > MOST_CELLS {
         return Err("it makes a table of over a million cells");
     }

@@ -4,32 +4,38 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use pmu_core::sheet::Sheet;
-use pmu_core::snapshot::{Snapshot, Tally};
+use pmu_core::snapshot::{Reading, Snapshot, Tally};
 use serde::Serialize;
 
-use super::{Count, FORMAT, Header, Line, Slot, VERSION};
+use super::FORMAT;
+use super::v1::{self, Count, CountKey, Header, Line, VERSION};
 use crate::About;
 
 /// A recording in the making. Each call is flushed, so a kill loses one interval at most.
 pub struct Writer<W> {
     output: W,
     sheet: Sheet,
-    slots: Vec<Slot>,
+    keys: Vec<CountKey>,
 }
 
 fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
+fn key(reading: &Reading) -> io::Result<CountKey> {
+    let cpu = reading.cpu.map(|cpu| cpu.0);
+    Ok((cpu, reading.event, v1::Source::encode(reading.source)?, v1::Method::encode(reading.method)?))
+}
+
 impl<W: Write> Writer<W> {
     /// Writes the header.
     pub fn new(output: W, about: &About, sheet: &Sheet) -> io::Result<Writer<W>> {
-        let mut writer = Writer { output, sheet: sheet.clone(), slots: Vec::new() };
+        let mut writer = Writer { output, sheet: sheet.clone(), keys: Vec::new() };
         writer.line(&Header {
             format: FORMAT.to_owned(),
             version: VERSION,
-            about: about.clone(),
-            sheet: sheet.clone(),
+            about: v1::About::encode(about),
+            sheet: v1::Sheet::encode(sheet)?,
         })?;
         Ok(writer)
     }
@@ -44,15 +50,14 @@ impl<W: Write> Writer<W> {
     /// Adds an interval, after its sheet if that has changed.
     pub fn push(&mut self, sheet: &Sheet, snapshot: &Snapshot) -> io::Result<()> {
         if *sheet != self.sheet {
-            self.line(&Line::Sheet(sheet.clone()))?;
+            self.line(&Line::Sheet(v1::Sheet::encode(sheet)?))?;
             self.sheet.clone_from(sheet);
-            self.slots.clear();
+            self.keys.clear();
         }
-        let slots =
-            snapshot.readings.iter().map(|reading| (reading.cpu, reading.event, reading.source, reading.method));
-        if !slots.clone().eq(self.slots.iter().copied()) {
-            self.slots = slots.collect();
-            self.line(&Line::Slots(self.slots.clone()))?;
+        let keys = snapshot.readings.iter().map(key).collect::<io::Result<Vec<_>>>()?;
+        if keys != self.keys {
+            self.line(&Line::Slots(keys.clone()))?;
+            self.keys = keys;
         }
         let mut before = None;
         let counts = snapshot.readings.iter().map(|reading| {
@@ -61,7 +66,7 @@ impl<W: Write> Writer<W> {
             if before.replace(rest) == Some(rest) {
                 Count::Bare(count)
             } else {
-                Count::Full(count, enabled, running, condition)
+                Count::Full(count, enabled, running, v1::State::encode(condition))
             }
         });
         self.line(&Line::Interval {

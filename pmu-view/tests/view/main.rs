@@ -3,4 +3,5 @@
 mod frames;
 mod machine;
 mod recordings;
+mod released;
 mod reports;

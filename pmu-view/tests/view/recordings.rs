@@ -10,7 +10,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::frames::{empty_view, lines};
 
-/// Written by hand from the documented format. Every later version must still open it.
+/// Spelled out from the documented format. Every later version must still open it.
 pub const VERSION_1: &str = include_str!("version-1.jsonl");
 
 type Intervals = Vec<(Sheet, Snapshot)>;
@@ -81,6 +81,7 @@ fn a_bad_file_is_refused_with_its_line() {
     assert!(error("{\"time\":1}\n").contains("no pmuctl recording"));
     assert!(error("{\"format\":\"pmuctl-recording\",\"version\":2,\"about\":7}\n").contains("has version 2"));
     let damages = [
+        ("instructions / cycles", "instructions /", 1),
         ("\"lost\"", "\"lo", 5),
         (",1500000]", "]", 4),
         ("[1,1,", "[1,2,", 3),

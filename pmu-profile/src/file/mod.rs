@@ -1,6 +1,6 @@
 //! The profile's file: a magic line, a version, and then records, each after its length.
-//!
-//! Records are in postcard's stable wire format, so a variant or field is never moved or removed.
+
+pub(crate) mod wire;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufWriter, Read, Write};
@@ -9,11 +9,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::binary::Fingerprint;
+use wire::{Record, VERSION};
 
 const MAGIC: &[u8; 15] = b"pmuctl profile\n";
-/// Version 2 added the records after `End`.
-const VERSION: u32 = 2;
 const LARGEST_RECORD: u32 = 16 << 20;
 
 /// An event of a profile.
@@ -23,68 +21,6 @@ pub struct SampledEvent {
     pub name: String,
     /// False if a sample may be some instructions past the one that caused it.
     pub precise: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Record {
-    Start {
-        events: Vec<SampledEvent>,
-        command: String,
-        boot_id: String,
-    },
-    /// `stack` has the sampled address first. Its first `in_kernel` entries are the kernel's.
-    Sample {
-        event: u32,
-        pid: u32,
-        tid: u32,
-        time: u64,
-        period: u64,
-        in_kernel: u32,
-        stack: Vec<u64>,
-    },
-    Map {
-        pid: u32,
-        time: u64,
-        start: u64,
-        length: u64,
-        offset: u64,
-        path: Vec<u8>,
-        fingerprint: Fingerprint,
-    },
-    Fork {
-        pid: u32,
-        parent: u32,
-        time: u64,
-    },
-    Name {
-        pid: u32,
-        time: u64,
-        name: String,
-        is_exec: bool,
-    },
-    /// With no event, records of tasks and mappings were lost.
-    Lost {
-        event: Option<u32>,
-        count: u64,
-    },
-    Throttled {
-        event: u32,
-    },
-    KernelSymbol {
-        start: u64,
-        end: u64,
-        name: String,
-    },
-    End,
-    /// The samples that follow were taken on this CPU.
-    Cpu(u32),
-    /// The event had a counter for only this share of the time.
-    Coverage {
-        event: u32,
-        share: f64,
-    },
-    /// Why samples are missing.
-    Gap(String),
 }
 
 pub(crate) fn describe_coverage(event: &str, share: f64) -> String {
@@ -97,7 +33,7 @@ pub(crate) fn describe_coverage(event: &str, share: f64) -> String {
 /// Whether the file starts as a profile does.
 pub fn is_profile(path: &Path) -> bool {
     let mut start = [0; MAGIC.len()];
-    // Looking would consume the start of a pipe.
+    // Only a regular file is opened, since reading a pipe would consume its first bytes.
     path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *MAGIC
 }
 
@@ -146,21 +82,47 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    /// The next record; `None` where the file ends or stops making sense.
+    /// The next record, or `None` at the end of the file or at a damaged record.
     pub fn next(&mut self) -> io::Result<Option<Record>> {
-        let mut attempt = || {
-            let mut length = [0; 4];
-            self.input.read_exact(&mut length)?;
-            let Some(length) = Some(u32::from_le_bytes(length)).filter(|&length| length <= LARGEST_RECORD) else {
-                return Ok(None);
-            };
-            self.buffer.resize(length as usize, 0);
-            self.input.read_exact(&mut self.buffer)?;
-            self.position += 4 + u64::from(length);
-            Ok(postcard::from_bytes(&self.buffer).ok())
-        };
-        attempt().or_else(
-            |error: io::Error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(None) } else { Err(error) },
-        )
+        match self.read_record() {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+            result => result,
+        }
+    }
+
+    fn read_record(&mut self) -> io::Result<Option<Record>> {
+        let mut length = [0; 4];
+        self.input.read_exact(&mut length)?;
+        let length = u32::from_le_bytes(length);
+        if length > LARGEST_RECORD {
+            return Ok(None);
+        }
+        self.buffer.resize(length as usize, 0);
+        self.input.read_exact(&mut self.buffer)?;
+        self.position += 4 + u64::from(length);
+        Ok(postcard::from_bytes(&self.buffer).ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_records_of_a_released_profile_are_written_back_unchanged() {
+        let released = include_bytes!("../../tests/released/page-faults.data");
+        let (mut reader, mut writer) = (Reader::new(&released[..]).unwrap(), Writer::new(Vec::new()).unwrap());
+        while let Some(record) = reader.next().unwrap() {
+            writer.write(&record).unwrap();
+        }
+        let first_record = MAGIC.len() + size_of_val(&VERSION);
+        assert_eq!(writer.output.into_inner().unwrap()[first_record..], released[first_record..]);
+    }
+
+    #[test]
+    fn a_file_without_a_build_id_is_stored_by_its_size_and_time() {
+        let id = wire::FileId::Metadata { size: 5, modified: (1, 2) };
+        // postcard stores signed numbers in zigzag form.
+        assert_eq!(postcard::to_stdvec(&id).unwrap(), [2, 5, 2, 4]);
     }
 }

@@ -1,11 +1,13 @@
 //! Calibrations on disk: one JSON file for each CPU identity, simulated ones apart.
 
+mod v1;
+
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::{Calibration, Error};
 
@@ -16,13 +18,6 @@ const LARGEST_FILE: u64 = 1 << 20;
 #[derive(Clone, Debug)]
 pub struct Store {
     folder: PathBuf,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    cpu: String,
-    #[serde(flatten)]
-    calibration: Calibration,
 }
 
 /// The one field that every version of the format has.
@@ -41,7 +36,7 @@ impl Store {
     /// Returns the file, which every user may read.
     pub fn save(&self, cpu_identity: &str, calibration: &Calibration) -> Result<PathBuf, Error> {
         let path = self.path(cpu_identity, calibration.simulated);
-        let stored = Stored { cpu: cpu_identity.into(), calibration: calibration.clone() };
+        let stored = v1::File::encode(cpu_identity, calibration);
         match self.write(&path, &stored) {
             Ok(()) => Ok(path),
             Err(source) => Err(Error::Write { path, source }),
@@ -66,14 +61,15 @@ impl Store {
         if version > u64::from(Calibration::VERSION) {
             return Err(Error::Newer { path, version });
         }
-        let stored: Stored = serde_json::from_slice(&json).map_err(malformed)?;
-        match flaw(&stored, cpu_identity, simulated) {
+        let stored: v1::File = serde_json::from_slice(&json).map_err(malformed)?;
+        let calibration = stored.decode();
+        match inconsistency(&calibration, &stored.cpu, cpu_identity, simulated) {
             Some(reason) => Err(damaged(reason)),
-            None => Ok(Some(stored.calibration)),
+            None => Ok(Some(calibration)),
         }
     }
 
-    fn write(&self, path: &Path, stored: &Stored) -> io::Result<()> {
+    fn write(&self, path: &Path, stored: &v1::File) -> io::Result<()> {
         // The modes are set outright: other users read root's results, whatever root's umask.
         if !self.folder.is_dir() {
             fs::create_dir_all(&self.folder)?;
@@ -99,9 +95,8 @@ impl Store {
     }
 }
 
-/// Why a well-formed file cannot be believed, if it cannot.
-fn flaw(stored: &Stored, cpu_identity: &str, simulated: bool) -> Option<&'static str> {
-    let Stored { cpu, calibration } = stored;
+/// Why a file that parses is still invalid, if it is. `cpu` is the identity that the file states.
+fn inconsistency(calibration: &Calibration, cpu: &str, cpu_identity: &str, simulated: bool) -> Option<&'static str> {
     if calibration.version != Calibration::VERSION {
         Some("its format version is unknown")
     } else if cpu != cpu_identity {
