@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
-/// What tells one version of a file from another.
+/// Identifies one version of a file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Fingerprint {
-    /// It is no file, or could not be read.
+    /// The path is not a regular file, or could not be read.
     None,
     BuildId(Vec<u8>),
     /// For a file without a build ID.
@@ -26,9 +26,13 @@ pub(crate) enum Fingerprint {
 
 type Elf<'a> = object::File<'a, &'a ReadCache<File>>;
 
-/// Opening a device or a pipe could act on it or block, and a profile can name any path.
+/// Parses a regular file only. A profile can name any path, and opening a device or a pipe could act
+/// on it or block.
 fn with_elf<T>(path: &Path, action: impl FnOnce(&Elf<'_>) -> Option<T>) -> Option<T> {
-    let cache = ReadCache::new(File::open(Some(path).filter(|path| path.is_file())?).ok()?);
+    if !path.is_file() {
+        return None;
+    }
+    let cache = ReadCache::new(File::open(path).ok()?);
     action(&object::File::parse(&cache).ok()?)
 }
 
@@ -38,9 +42,9 @@ fn build_id(path: &Path) -> Option<Vec<u8>> {
 
 /// Fingerprints, kept for as long as the file's metadata stays the same.
 #[derive(Default)]
-pub(crate) struct Fingerprints(FxHashMap<[u64; 4], Fingerprint>);
+pub(crate) struct FingerprintCache(FxHashMap<[u64; 4], Fingerprint>);
 
-impl Fingerprints {
+impl FingerprintCache {
     pub fn of(&mut self, path: &Path) -> Fingerprint {
         let Some(file) = fs::metadata(path).ok().filter(|file| path.is_absolute() && file.is_file()) else {
             return Fingerprint::None;
@@ -53,7 +57,7 @@ impl Fingerprints {
 
 /// A function and a line. An address in inlined code has several, the innermost first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -87,7 +91,7 @@ fn by_build_id(id: &[u8]) -> PathBuf {
     format!("{DEBUG_ROOT}/.build-id/{folder}/{rest}.debug").into()
 }
 
-/// The separate debug file, where gdb would look for it, if it belongs to this very build.
+/// The separate debug file, where gdb would look for it, if its build ID or checksum matches.
 fn debug_file(path: &Path, elf: &Elf<'_>) -> Option<PathBuf> {
     let id = elf.build_id().ok().flatten();
     let link = elf.gnu_debuglink().ok().flatten();
@@ -123,7 +127,7 @@ impl Binary {
             Some((segments.collect(), functions(elf)?, debug_file(path, elf)))
         })?;
         all.extend(debug.as_ref().and_then(|debug| with_elf(debug, functions)).unwrap_or_default());
-        // Of several names for one function, the plainest.
+        // Of several names for one address, keep the shortest that has no leading underscore.
         all.sort_by_key(|(start, _, name)| (*start, name.starts_with('_'), name.len()));
         all.dedup_by_key(|(start, ..)| *start);
         let source = debug.as_deref().unwrap_or(path);
@@ -134,18 +138,19 @@ impl Binary {
         })
     }
 
-    /// What is at `offset` in the file. Code between symbols belongs to none of them.
-    pub fn places(&self, offset: u64) -> Vec<Place> {
+    /// The locations at `offset` in the file, the innermost first. An address between two symbols gets
+    /// the name of neither.
+    pub fn locations(&self, offset: u64) -> Vec<Location> {
         let segment = self.segments.iter().find(|[start, length, _]| offset.wrapping_sub(*start) < *length);
         let Some(address) = segment.map(|[start, _, address]| address.wrapping_add(offset - start)) else {
             return Vec::new();
         };
-        let mut places = Vec::new();
+        let mut locations = Vec::new();
         if let Some(mut frames) = self.lines.as_ref().and_then(|lines| lines.find_frames(address).ok()) {
             while let Ok(Some(frame)) = frames.next() {
                 let (file, line) =
                     frame.location.map_or((None, None), |location| (location.file.map(str::to_owned), location.line));
-                places.push(Place {
+                locations.push(Location {
                     function: frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned())),
                     file,
                     line,
@@ -154,10 +159,12 @@ impl Binary {
         }
         let before = self.functions.partition_point(|(start, ..)| *start <= address);
         if let Some((.., name)) = self.functions[..before].last().filter(|(_, end, _)| address < *end) {
-            let outermost = places.pop().unwrap_or_default();
-            places
-                .push(Place { function: Some(addr2line::demangle_auto(name.into(), None).into_owned()), ..outermost });
+            let outermost = locations.pop().unwrap_or_default();
+            locations.push(Location {
+                function: Some(addr2line::demangle_auto(name.into(), None).into_owned()),
+                ..outermost
+            });
         }
-        places
+        locations
     }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The crate's errors.
 
 /// Why a profile could not be written or read.
 #[derive(Debug, thiserror::Error)]

@@ -43,16 +43,19 @@ pub fn flame_graph(profile: &Profile, event: usize, output: impl Write) -> io::R
     let mut options = flamegraph::Options::default();
     let name = folded_name(profile.events.get(event).map_or("", |summary| &summary.event.name));
     options.title = format!("{name}, estimated from samples");
-    let is_short = profile.events.get(event).is_some_and(|summary| summary.lost > 0 || summary.throttled > 0);
-    let caveats = is_short.then_some("samples were lost or throttled, so the estimates are low").into_iter();
-    let caveats: Vec<String> = caveats.chain(profile.notices.iter().map(String::as_str)).map(folded_name).collect();
+    let has_losses = profile.events.get(event).is_some_and(|summary| summary.lost > 0 || summary.throttled > 0);
+    let mut caveats: Vec<String> = profile.notices.iter().map(|notice| folded_name(notice)).collect();
+    if has_losses {
+        caveats.insert(0, "samples were lost or throttled, so the estimates are low".to_owned());
+    }
     options.subtitle = (!caveats.is_empty()).then(|| caveats.join(". "));
     options.count_name = "estimated events".to_owned();
     options.deterministic = true;
     flamegraph::from_lines(&mut options, folded(profile, event).lines(), output)
 }
 
-/// `period` in the 31-bit weights that the Firefox Profiler takes. No counter is wider than 48 bits.
+/// Splits `period` into the 31-bit weights that the Firefox Profiler takes. It is capped at 48 bits,
+/// the widest counter, so that a damaged file cannot give billions of weights.
 fn weights(period: u64) -> impl Iterator<Item = i32> {
     let (period, most) = (period.min(1 << 48), i32::MAX as u64);
     std::iter::repeat_n(i32::MAX, (period / most) as usize).chain([(period % most) as i32])
@@ -89,7 +92,7 @@ pub fn firefox(profile: &Profile, events: &[usize], output: impl Write) -> io::R
             let frames: Vec<_> = profile.functions(sample.stack).into_iter().map(frame).collect();
             converted.intern_stack_frames(thread, frames.into_iter())
         });
-        // Periods vary under a frequency, so a sample weighs as many events as it stands for.
+        // Periods vary under a frequency, so a sample's weight is its period.
         for weight in weights(sample.period) {
             converted.add_sample(thread, time, stack, firefox::CpuDelta::ZERO, weight);
         }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-/// A function that is longer than this is a gap in the list.
+/// kallsyms has no sizes, so a function ends at the next symbol, or at most this far from its start.
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
 pub(crate) fn boot_id() -> String {
@@ -22,7 +22,7 @@ pub(crate) fn symbols_covering(mut addresses: Vec<u64>) -> Vec<(u64, u64, String
         Some((u64::from_str_radix(words.next()?, 16).ok()?, words.nth(1)?))
     });
     let mut symbols: Vec<(u64, &str)> = symbols.filter(|(start, _)| *start != 0).collect();
-    // Of several names for one address the last is kept, so the plainest goes last.
+    // Of several names for one address the last is kept, so those with a leading underscore go first.
     symbols.sort_by_key(|(start, name)| (*start, !name.starts_with('_')));
     let is_hit = |start: u64, end: u64| {
         addresses.get(addresses.partition_point(|&address| address < start)).is_some_and(|&address| address <= end)

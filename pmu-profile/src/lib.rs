@@ -1,8 +1,8 @@
-//! Where in the code events happen.
+//! The sampling profiler: finds where in the code events happen.
 //!
-//! A [`Recorder`] turns the kernel's samples into a file. [`Profile::load`] reads one back and names
-//! its addresses, [`Profile::rank`] says which code has the most, and [`export`] hands it to other
-//! tools.
+//! A [`Recorder`] turns the kernel's samples into a file. [`Profile::load`] reads one back and
+//! symbolises its addresses, [`Profile::rank`] orders the code by its samples, and [`export`] writes
+//! the formats of other tools.
 
 mod binary;
 mod error;

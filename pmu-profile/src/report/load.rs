@@ -1,13 +1,13 @@
-//! Reads a profile in two passes: first what the processes did, then the samples.
+//! Reads a profile in two passes: first the processes' mappings and names, then the samples.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, Seek};
 
 use pmu_core::cpu::{Cpu, CpuSet};
 
-use super::spaces::{Change, Histories};
-use super::symbols::{Code, Symbols};
-use super::{Call, EventSummary, Numbering, Profile, Progress, Sample};
+use super::address_spaces::{Change, Histories};
+use super::symbols::{CodeObject, Symbols};
+use super::{EventSummary, Interner, Profile, Progress, Sample, StackNode};
 use crate::Error;
 use crate::file::wire::Record;
 use crate::file::{Reader, describe_coverage};
@@ -35,13 +35,13 @@ fn pass(
 }
 
 impl Profile {
-    /// Reads a profile, and names its addresses from the binaries as they are now. One that was
+    /// Reads a profile, and symbolises its addresses from the binaries as they are now. One that was
     /// cut short gives what it has, with a notice.
     pub fn load(input: impl BufRead + Seek, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Profile, Error> {
         Profile::load_on(input, None, progress)
     }
 
-    /// The same, with only the samples that were taken on `cpus`.
+    /// As [`Self::load`], with only the samples that were taken on `cpus`.
     pub fn load_on(
         mut input: impl BufRead + Seek,
         cpus: Option<&CpuSet>,
@@ -49,7 +49,7 @@ impl Profile {
     ) -> Result<Profile, Error> {
         let (mut notices, mut shares) = (Vec::new(), BTreeMap::new());
         let (mut spaces, mut symbols) = (Histories::default(), Symbols::default());
-        let (mut command, mut events, mut is_whole, mut lost_changes) = (String::new(), Vec::new(), false, 0u64);
+        let (mut command, mut events, mut is_complete, mut lost_changes) = (String::new(), Vec::new(), false, 0u64);
         pass(&mut input, "reading processes", progress, |record| match record {
             Record::Start { events: sampled, command: recorded, boot_id } => {
                 (command, symbols.boot_id) = (recorded, boot_id);
@@ -66,7 +66,7 @@ impl Profile {
                         start,
                         length,
                         offset,
-                        binary: symbols.code.number(Code::File(path, file_id.decode())),
+                        binary: symbols.code.intern(CodeObject::File(path, file_id.decode())),
                     },
                 );
             }
@@ -75,29 +75,30 @@ impl Profile {
                 if is_exec {
                     spaces.add(pid, time, Change::Exec);
                 }
-                spaces.add(pid, time, Change::Name(symbols.texts.number(name)));
+                spaces.add(pid, time, Change::Name(symbols.texts.intern(name)));
             }
             Record::Lost { event: None, count } => lost_changes = lost_changes.saturating_add(count),
             Record::Lost { event: Some(event), count } => {
-                events
-                    .get_mut(event as usize)
-                    .into_iter()
-                    .for_each(|event| event.lost = event.lost.saturating_add(count));
+                if let Some(summary) = events.get_mut(event as usize) {
+                    summary.lost = summary.lost.saturating_add(count);
+                }
             }
             Record::Throttled { event } => {
-                events.get_mut(event as usize).into_iter().for_each(|event| event.throttled += 1)
+                if let Some(summary) = events.get_mut(event as usize) {
+                    summary.throttled += 1;
+                }
             }
-            Record::KernelSymbol { start, end, name } => symbols.of_kernel.push((start, end, name)),
-            Record::End => is_whole = true,
+            Record::KernelSymbol { start, end, name } => symbols.kernel_symbols.push((start, end, name)),
+            Record::End => is_complete = true,
             Record::Coverage { event, share } => _ = shares.insert(event, share),
             Record::Gap(gap) => notices.push(gap),
             Record::Sample { .. } | Record::Cpu(_) => {}
         })?;
         let spaces = spaces.index();
 
-        let [kernel, unmapped] = [Code::Kernel, Code::Unmapped].map(|code| symbols.code.number(code));
-        let [idle, unnamed] = ["[idle]", "[unknown]"].map(|name| symbols.texts.number(name.to_owned()));
-        let (mut addresses, mut calls, mut samples) = (Numbering::default(), Numbering::default(), Vec::new());
+        let [kernel, unmapped] = [CodeObject::Kernel, CodeObject::Unmapped].map(|code| symbols.code.intern(code));
+        let [idle, unnamed] = ["[idle]", "[unknown]"].map(|name| symbols.texts.intern(name.to_owned()));
+        let (mut addresses, mut stack_nodes, mut samples) = (Interner::default(), Interner::default(), Vec::new());
         let (mut cpu, mut lacks_cpus) = (None, false);
         pass(&mut input, "reading samples", progress, |record| {
             if let Record::Cpu(number) = record {
@@ -110,15 +111,17 @@ impl Profile {
             }
             let period = shares.get(&event).map_or(period, |share| (period as f64 / share) as u64);
             let stack = stack.iter().enumerate().rev().fold(None, |caller, (depth, &address)| {
-                // A caller's address is that of the return, which may be on the next line. Where
-                // the kernel interrupted user code, it is the instruction itself.
+                // A return address may belong to the line after the call, so 1 is subtracted. The sampled
+                // address and the user address at which the kernel was entered are exact.
                 let address = address.wrapping_sub(u64::from(depth != 0 && depth != in_kernel as usize));
                 let place = if depth < in_kernel as usize {
                     Some((kernel, address))
                 } else {
                     spaces.locate(pid, time, address)
                 };
-                Some(calls.number(Call { caller, address: addresses.number(place.unwrap_or((unmapped, 0))) }))
+                Some(
+                    stack_nodes.intern(StackNode { caller, address: addresses.intern(place.unwrap_or((unmapped, 0))) }),
+                )
             });
             if let (Some(stack), Some(summary)) = (stack, events.get_mut(event as usize)) {
                 (summary.samples, summary.estimate) = (summary.samples + 1, summary.estimate.saturating_add(period));
@@ -136,9 +139,23 @@ impl Profile {
             Some(cpus) => command += &format!(", on {}", cpus.phrase()),
             None => {}
         }
-        notices.extend((!is_whole).then(|| "the profile was cut short, so its last samples are missing".to_owned()));
-        notices.extend((lost_changes > 0).then(|| format!("{lost_changes} records of processes and their code were lost, so some samples may be unknown or misplaced")));
-        let addresses = symbols.name_all(&addresses.values, &mut notices, progress);
-        Ok(Profile { command, events, notices, samples, calls: calls.values, addresses, texts: symbols.texts.values })
+        if !is_complete {
+            notices.push("the profile was cut short, so its last samples are missing".to_owned());
+        }
+        if lost_changes > 0 {
+            notices.push(format!(
+                "{lost_changes} records of processes and their code were lost, so some samples may be unknown or misplaced"
+            ));
+        }
+        let addresses = symbols.symbolise(&addresses.into_values(), &mut notices, progress);
+        Ok(Profile {
+            command,
+            events,
+            notices,
+            samples,
+            stack_nodes: stack_nodes.into_values(),
+            addresses,
+            texts: symbols.texts.into_values(),
+        })
     }
 }

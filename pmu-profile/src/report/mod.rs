@@ -1,9 +1,14 @@
-//! A profile in memory, with its addresses named.
+//! A profile in memory, with its addresses symbolised.
 
+mod address_spaces;
 mod load;
 mod rank;
-mod spaces;
 mod symbols;
+
+use std::hash::Hash;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 
 pub use rank::{By, Ranked, SourceFile};
 
@@ -18,18 +23,18 @@ pub struct Progress<'a> {
     pub done: f64,
 }
 
-/// One event's samples, in sum.
+/// The totals of one event's samples.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EventSummary {
     /// The event.
     pub event: SampledEvent,
     /// The number of samples.
     pub samples: u64,
-    /// The events that they stand for: the sum of their periods.
+    /// The estimated number of events: the sum of the samples' periods.
     pub estimate: u64,
-    /// The samples that the kernel had no room for.
+    /// The samples that were lost, mostly to a full ring buffer.
     pub lost: u64,
-    /// How often the kernel paused the sampling for taking too long.
+    /// How often the kernel throttled the event because sampling took too long.
     pub throttled: u64,
 }
 
@@ -37,21 +42,22 @@ pub(crate) struct Sample {
     pub event: u32,
     pub pid: u32,
     pub tid: u32,
-    /// The process's name, in the profile's texts.
+    /// The index of the process's name in `texts`.
     pub process: u32,
+    /// The index of the innermost node in `stack_nodes`.
     pub stack: u32,
     pub time: u64,
     pub period: u64,
 }
 
-/// One call: where it was, and the stack that it was called from.
+/// One address of a stack, with the index of its caller's node. Stacks share their outer nodes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Call {
+pub(crate) struct StackNode {
     pub caller: Option<u32>,
     pub address: u32,
 }
 
-/// A function and a line, as positions in the profile's texts.
+/// A function, and a file with a line number. Names are indexes into `texts`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Frame {
     pub function: u32,
@@ -67,14 +73,14 @@ pub(crate) struct Address {
 
 /// The samples of one recording.
 pub struct Profile {
-    /// What was recorded.
+    /// The command, processes or CPUs that were sampled.
     pub command: String,
     /// Each event.
     pub events: Vec<EventSummary>,
-    /// What the reader must know to trust it, a sentence each.
+    /// Warnings about missing or inexact data, a sentence each.
     pub notices: Vec<String>,
     pub(crate) samples: Vec<Sample>,
-    pub(crate) calls: Vec<Call>,
+    pub(crate) stack_nodes: Vec<StackNode>,
     pub(crate) addresses: Vec<Address>,
     pub(crate) texts: Vec<String>,
 }
@@ -85,36 +91,38 @@ impl Profile {
     }
 
     pub(crate) fn leaf(&self, stack: u32) -> &Address {
-        &self.addresses[self.calls[stack as usize].address as usize]
+        &self.addresses[self.stack_nodes[stack as usize].address as usize]
     }
 
     /// The functions of a stack, the outermost first.
     pub(crate) fn functions(&self, stack: u32) -> Vec<u32> {
-        let calls = std::iter::successors(Some(stack), |&call| self.calls[call as usize].caller);
+        let stack_nodes = std::iter::successors(Some(stack), |&call| self.stack_nodes[call as usize].caller);
         let mut functions: Vec<u32> =
-            calls.flat_map(|call| &self.leaf(call).frames).map(|frame| frame.function).collect();
+            stack_nodes.flat_map(|call| &self.leaf(call).frames).map(|frame| frame.function).collect();
         functions.reverse();
         functions
     }
 }
 
-/// Gives each distinct value a number.
-pub(crate) struct Numbering<T> {
-    numbers: rustc_hash::FxHashMap<T, u32>,
-    pub values: Vec<T>,
-}
+/// Gives each distinct value an index, in the order of first use.
+pub(crate) struct Interner<T>(IndexSet<T, FxBuildHasher>);
 
-impl<T> Default for Numbering<T> {
+impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Numbering { numbers: Default::default(), values: Vec::new() }
+        Interner(IndexSet::default())
     }
 }
 
-impl<T: Clone + Eq + std::hash::Hash> Numbering<T> {
-    pub fn number(&mut self, value: T) -> u32 {
-        *self.numbers.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            self.values.len() as u32 - 1
-        })
+impl<T: Eq + Hash> Interner<T> {
+    pub fn intern(&mut self, value: T) -> u32 {
+        self.0.insert_full(value).0 as u32
+    }
+
+    pub fn get(&self, index: u32) -> &T {
+        &self.0[index as usize]
+    }
+
+    pub fn into_values(self) -> Vec<T> {
+        self.0.into_iter().collect()
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Address, Profile};
 
-/// What samples are added up by.
+/// The key by which a ranking groups samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum By {
     /// The function that has the code, with all that was inlined into it.
@@ -24,9 +24,9 @@ pub enum By {
 pub struct Ranked<'a> {
     /// The number of samples.
     pub samples: u64,
-    /// The events that they stand for.
+    /// The estimated number of events: the sum of the samples' periods.
     pub estimate: u64,
-    /// Their share of the event's, in percent.
+    /// The share of the event's whole estimate, in percent.
     pub percent: f64,
     /// The binary.
     pub binary: &'a str,
@@ -54,7 +54,7 @@ impl Profile {
     fn rows(&self, event: usize, key: impl Fn(&Address) -> Option<Key>) -> Vec<Ranked<'_>> {
         let mut by_address = vec![(0u64, 0u64); self.addresses.len()];
         for sample in self.samples.iter().filter(|sample| sample.event as usize == event) {
-            let (samples, estimate) = &mut by_address[self.calls[sample.stack as usize].address as usize];
+            let (samples, estimate) = &mut by_address[self.stack_nodes[sample.stack as usize].address as usize];
             (*samples, *estimate) = (*samples + 1, estimate.saturating_add(sample.period));
         }
         let mut sums: FxHashMap<Key, (u64, u64)> = FxHashMap::default();
@@ -91,7 +91,7 @@ impl Profile {
         })
     }
 
-    /// The sampled lines of the function `name`, or if there is none, of those whose names hold it.
+    /// The sampled lines of the function `name`, or if there is none, of those whose names contain it.
     pub fn source(&self, event: usize, name: &str) -> Vec<SourceFile<'_>> {
         let mut frames = self.addresses.iter().flat_map(|address| &address.frames);
         let is_exact = frames.any(|frame| self.text(frame.function) == name);

@@ -1,9 +1,9 @@
-//! What each process had mapped, and what it was called, at any time.
+//! Each process's mappings and name, at any time of the recording.
 
 use rustc_hash::FxHashMap;
 
-/// Bounds the search through a damaged file's parents.
-const MOST_ANCESTORS: usize = 1_000;
+/// Bounds the walk up the parents, which form a cycle in a damaged file.
+const MAX_ANCESTORS: usize = 1_000;
 
 #[derive(Clone, Copy)]
 pub(super) enum Change {
@@ -13,22 +13,21 @@ pub(super) enum Change {
     Name(u32),
 }
 
-/// Each process's changes, as they arrive.
+/// Each process's changes with their times, in the file's order.
 #[derive(Default)]
 pub(super) struct Histories(FxHashMap<u32, Vec<(u64, Change)>>);
 
-/// The same, indexed so that no look-up walks a history.
-pub(super) struct Spaces(FxHashMap<u32, Process>);
+/// Each process's changes, indexed so that a look-up takes logarithmic time.
+pub(super) struct AddressSpaces(FxHashMap<u32, Process>);
 
-/// The other fields hold positions in `changes`, in rising order.
+/// Each `u32` is an index into `changes`, and each list of them is sorted.
 struct Process {
     changes: Vec<(u64, Change)>,
-    /// Forks and execs.
-    beginnings: Vec<u32>,
+    forks_and_execs: Vec<u32>,
     names: Vec<u32>,
-    /// Every address at which a mapping starts or ends. A stretch lies between two neighbours.
-    edges: Vec<u64>,
-    /// A segment tree over the stretches. Each node has the mappings that cover all of it.
+    /// Every address at which a mapping starts or ends. A segment lies between two neighbours.
+    boundaries: Vec<u64>,
+    /// A segment tree over the segments. Each node lists the mappings that cover its whole range.
     nodes: Vec<Vec<u32>>,
 }
 
@@ -37,8 +36,8 @@ impl Histories {
         self.0.entry(pid).or_default().push((time, change));
     }
 
-    pub fn index(self) -> Spaces {
-        Spaces(self.0.into_iter().map(|(pid, changes)| (pid, Process::new(changes))).collect())
+    pub fn index(self) -> AddressSpaces {
+        AddressSpaces(self.0.into_iter().map(|(pid, changes)| (pid, Process::new(changes))).collect())
     }
 }
 
@@ -54,40 +53,50 @@ impl Process {
             Change::Map { start, length, .. } => Some([start, start.saturating_add(length)]),
             _ => None,
         };
-        let mut edges: Vec<u64> = changes.iter().filter_map(|(_, change)| ends(*change)).flatten().collect();
-        edges.sort_unstable();
-        edges.dedup();
-        let (mut beginnings, mut names, mut nodes) = (Vec::new(), Vec::new(), vec![Vec::new(); 2 * edges.len()]);
+        let mut boundaries: Vec<u64> = changes.iter().filter_map(|(_, change)| ends(*change)).flatten().collect();
+        boundaries.sort_unstable();
+        boundaries.dedup();
+        let (mut forks_and_execs, mut names, mut nodes) =
+            (Vec::new(), Vec::new(), vec![Vec::new(); 2 * boundaries.len()]);
         for (position, &(_, change)) in (0..).zip(&changes) {
             let Some(ends) = ends(change) else {
-                if matches!(change, Change::Name(_)) { &mut names } else { &mut beginnings }.push(position);
+                match change {
+                    Change::Name(_) => names.push(position),
+                    _ => forks_and_execs.push(position),
+                }
                 continue;
             };
-            let [mut low, mut high] = ends.map(|end| edges.len() + edges.partition_point(|&edge| edge < end));
+            let [mut low, mut high] =
+                ends.map(|end| boundaries.len() + boundaries.partition_point(|&boundary| boundary < end));
             while low < high {
-                nodes[low].extend((low % 2 == 1).then_some(position));
-                nodes[high - 1].extend((high % 2 == 1).then_some(position));
+                if low % 2 == 1 {
+                    nodes[low].push(position);
+                }
+                if high % 2 == 1 {
+                    nodes[high - 1].push(position);
+                }
                 (low, high) = (low.div_ceil(2), high / 2);
             }
         }
-        Process { changes, beginnings, names, edges, nodes }
+        Process { changes, forks_and_execs, names, boundaries, nodes }
     }
 
     /// The last mapping of `address` among the first `limit` changes.
     fn mapping(&self, address: u64, limit: usize) -> Option<u32> {
-        let stretch = self.edges.partition_point(|&edge| edge <= address).checked_sub(1)?;
-        let path = std::iter::successors(Some(self.edges.len() + stretch), |&node| (node > 1).then_some(node / 2));
+        let segment = self.boundaries.partition_point(|&boundary| boundary <= address).checked_sub(1)?;
+        let path = std::iter::successors(Some(self.boundaries.len() + segment), |&node| (node > 1).then_some(node / 2));
         path.filter_map(|node| last_before(&self.nodes[node], limit)).max()
     }
 }
 
-impl Spaces {
-    /// The latest change that `find` gives in the history of `pid`, and of its parents until it forked.
+impl AddressSpaces {
+    /// The latest change before `time` that `find` selects, or a later exec. If the process was forked
+    /// after that change, the search goes on in its parent at the time of the fork.
     fn latest(&self, mut pid: u32, mut time: u64, find: impl Fn(&Process, usize) -> Option<u32>) -> Option<Change> {
-        for _ in 0..MOST_ANCESTORS {
+        for _ in 0..MAX_ANCESTORS {
             let process = self.0.get(&pid)?;
             let limit = process.changes.partition_point(|(at, _)| *at <= time);
-            match process.changes[find(process, limit).max(last_before(&process.beginnings, limit))? as usize] {
+            match process.changes[find(process, limit).max(last_before(&process.forks_and_execs, limit))? as usize] {
                 (at, Change::Fork { parent }) => (pid, time) = (parent, at),
                 (_, change) => return Some(change),
             }
