@@ -66,7 +66,7 @@ impl Catalog {
         let ranked = |layer: &'a Vec<Table>| {
             let rows = layer.iter().flat_map(|table| table.cpus().map(move |row| (table, row)));
             let mut rows: Vec<_> = rows.filter(|(_, row)| row.matches(cpu)).collect();
-            rows.sort_by_key(|(_, row)| Reverse(row.closeness(cpu)));
+            rows.sort_by_key(|(_, row)| Reverse(row.specificity(cpu)));
             rows
         };
         self.layers.iter().flat_map(ranked).collect()

@@ -11,7 +11,7 @@ pub const P_CORE: u8 = 0x40;
 /// The core type of an E-core.
 pub const E_CORE: u8 = 0x20;
 
-/// What CPUID says about a CPU, as far as it chooses a table.
+/// The CPUID values that select a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CpuKey {
     /// The vendor string, such as `GenuineIntel`.
@@ -36,7 +36,7 @@ pub struct CpuRow<'a> {
 }
 
 impl<'a> CpuRow<'a> {
-    /// The name of the CPUs' design.
+    /// The name of the CPUs' microarchitecture.
     pub fn microarchitecture(&self) -> Option<&'a str> {
         self.store.optional_text(self.record.microarchitecture)
     }
@@ -56,7 +56,7 @@ impl<'a> CpuRow<'a> {
         !self.models().is_empty()
     }
 
-    /// A CPU that it matches. An open family or model is 0xff, which no other row is likely to name.
+    /// A CPU that it matches. An unspecified family or model is 0xff, which no other row is likely to name.
     pub fn example(&self) -> CpuKey {
         let first = |list: &[Interval]| list.first().map(|interval| u32::from(interval.0));
         CpuKey {
@@ -83,7 +83,7 @@ impl<'a> CpuRow<'a> {
     }
 
     /// How closely it fits a CPU that it matches. Greater is closer.
-    pub(crate) fn closeness(&self, cpu: &CpuKey) -> impl Ord + use<> {
+    pub(crate) fn specificity(&self, cpu: &CpuKey) -> impl Ord + use<> {
         (
             self.names_models(),
             self.record.family.is_some(),

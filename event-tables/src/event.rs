@@ -80,7 +80,7 @@ impl<'a> Event<'a> {
         self.entry.text(|details| details.errata)
     }
 
-    /// Whether it stands with no mask, though it has masks and none is a default.
+    /// Whether it can be counted with no mask, though it has masks and none is a default.
     pub fn is_bare(&self) -> bool {
         self.entry.details().bare
     }
@@ -130,7 +130,7 @@ impl<'a> Mask<'a> {
         self.entry.is_named(name)
     }
 
-    /// What continues the event's description. It may be empty.
+    /// Text to append to the event's description. It may be empty.
     pub fn description(&self) -> &'a str {
         self.entry.text(|details| details.description).unwrap_or_default()
     }
@@ -145,7 +145,8 @@ impl<'a> Mask<'a> {
         self.entry.text(|details| details.errata)
     }
 
-    /// Its group. The masks of a group answer one question.
+    /// Its group. The masks of a group choose among the values of one property, such as a cache
+    /// line's state.
     pub fn group(&self) -> u8 {
         self.entry.details().group
     }

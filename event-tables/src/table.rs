@@ -11,10 +11,10 @@ use crate::{CpuRow, Event, TypicalPmu, built_in};
 
 /// The events of one kind of core, and the CPUs that have it. Cloning is cheap.
 #[derive(Clone)]
-pub struct Table(Home);
+pub struct Table(Storage);
 
 #[derive(Clone)]
-enum Home {
+enum Storage {
     BuiltIn(&'static TableRecord),
     Loaded(Arc<Loaded>),
 }
@@ -27,20 +27,20 @@ struct Loaded {
 
 impl Table {
     pub(crate) fn all_built_in() -> Vec<Table> {
-        built_in::STORE.tables.iter().map(|record| Table(Home::BuiltIn(record))).collect()
+        built_in::STORE.tables.iter().map(|record| Table(Storage::BuiltIn(record))).collect()
     }
 
     /// `schema` must have passed validation.
     pub(crate) fn loaded(schema: &TableSchema, origin: &Path) -> Table {
         let mut builder = StoreBuilder::default();
         builder.add(schema);
-        Table(Home::Loaded(Arc::new(Loaded { store: builder.finish(), origin: origin.to_owned() })))
+        Table(Storage::Loaded(Arc::new(Loaded { store: builder.finish(), origin: origin.to_owned() })))
     }
 
     fn parts(&self) -> (&Store, &TableRecord) {
         match &self.0 {
-            Home::BuiltIn(record) => (&built_in::STORE, record),
-            Home::Loaded(loaded) => (&loaded.store, &loaded.store.tables[0]),
+            Storage::BuiltIn(record) => (&built_in::STORE, record),
+            Storage::Loaded(loaded) => (&loaded.store, &loaded.store.tables[0]),
         }
     }
 
@@ -50,7 +50,7 @@ impl Table {
         store.text(record.name)
     }
 
-    /// The name for people, or the short name if there is none.
+    /// The descriptive name, or the short name if there is none.
     pub fn title(&self) -> &str {
         let (store, record) = self.parts();
         store.text(record.title)
@@ -65,8 +65,8 @@ impl Table {
     /// The file or folder that it was loaded from. `None` means that it is built in.
     pub fn origin(&self) -> Option<&Path> {
         match &self.0 {
-            Home::BuiltIn(_) => None,
-            Home::Loaded(loaded) => Some(&loaded.origin),
+            Storage::BuiltIn(_) => None,
+            Storage::Loaded(loaded) => Some(&loaded.origin),
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the method needs from a machine, real or modelled.
+//! What a calibration needs from a machine, real or modelled.
 
 use std::time::Duration;
 
@@ -19,7 +19,8 @@ pub enum Pages {
     Huge,
 }
 
-/// A machine that can time memory accesses. It holds one region for each kind of page.
+/// A machine that can time memory accesses. It holds one memory region for each kind of page.
+#[doc(alias = "benchmark", alias = "MemoryTimer")]
 pub trait Bench {
     /// Whether times come from a model. They then have no noise, so nothing is repeated.
     fn simulated(&self) -> bool;
@@ -27,25 +28,25 @@ pub trait Bench {
     /// The capacities of the data caches in bytes, nearest first; empty if unknown.
     fn cache_sizes(&self) -> Vec<u64>;
 
-    /// The most memory that the method may use, in bytes.
+    /// The most memory that a calibration may use, in bytes.
     fn memory_bytes(&self) -> u64;
 
     /// The size of a huge page, or why there are none.
     fn huge_page_bytes(&self) -> Result<u64, Shortage>;
 
-    /// Time since some fixed moment, by which the method keeps to its limit.
+    /// A monotonic time, for the calibration's deadlines.
     fn now(&self) -> Duration;
 
     /// Measures the core clock once, in hertz.
     fn clock_hz(&mut self) -> f64;
 
-    /// Replaces the region of `pages` with one of `bytes`, taking no longer than `patience`.
-    fn reserve(&mut self, pages: Pages, bytes: u64, patience: Duration) -> Result<(), Shortage>;
+    /// Replaces the region of `pages` with one of `bytes`, taking no longer than `timeout`.
+    fn reserve(&mut self, pages: Pages, bytes: u64, timeout: Duration) -> Result<(), Shortage>;
 
-    /// Gives both regions back.
+    /// Frees both regions.
     fn release(&mut self);
 
-    /// Nanoseconds per load of a warm, endless chase through distinct `lines`, in their order.
+    /// Nanoseconds per load of a warmed-up, circular pointer chase through distinct `lines`, in their order.
     ///
     /// # Panics
     /// May panic if there are no lines, or one lies outside the reserved region.

@@ -1,4 +1,4 @@
-//! The results of a calibration, as stored and as flat records.
+//! The results of a calibration, and their form as flat records.
 
 use serde::{Deserialize, Serialize};
 
@@ -57,11 +57,11 @@ pub struct Level {
     pub name: String,
     /// A cache's size in bytes.
     pub capacity: Option<u64>,
-    /// The point of the sweep that this level serves.
+    /// The point of the sweep whose loads hit in this level.
     pub latency: Latency,
 }
 
-/// How a chase that misses the TLB got its counterpart that does not.
+/// How a TLB miss was measured: which chase without misses was subtracted from one with them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TlbMethod {
@@ -183,7 +183,7 @@ impl Calibration {
         rows
     }
 
-    /// Whether a more trusted penalty exists for the same pages.
+    /// Whether `miss` is only a cross-check, because a more trusted penalty exists for its page size.
     pub(crate) fn is_check(&self, miss: &TlbMiss) -> bool {
         self.tlb_miss(miss.page_bytes) != Some(miss)
     }

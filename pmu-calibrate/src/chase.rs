@@ -7,7 +7,7 @@ use crate::bench::{BASE_PAGE_BYTES, LINE_BYTES};
 /// The lines of a page that [`TwoOrders`] visits.
 const VISITS: u32 = 4;
 
-/// Pages that stay in use together; the smallest TLBs hold twice as many.
+/// How many pages a grouped chase uses at a time. The smallest TLBs hold twice as many.
 const BASE_GROUP: usize = 16;
 const HUGE_GROUP: usize = 4;
 
@@ -35,7 +35,7 @@ pub(crate) fn every_line_by_group(bytes: u64, rng: &mut Rng) -> Vec<u32> {
     lines
 }
 
-/// One line of each 4 KiB page, in random order. Random places use all of a cache's sets.
+/// One line of each 4 KiB page, in random order. Random offsets within the pages use all of a cache's sets.
 pub(crate) fn line_per_page(pages: u32, rng: &mut Rng) -> Vec<u32> {
     let per_page = lines_in(BASE_PAGE_BYTES);
     shuffled(pages, rng).into_iter().map(|page| page * per_page + rng.u32(..per_page)).collect()
@@ -43,7 +43,7 @@ pub(crate) fn line_per_page(pages: u32, rng: &mut Rng) -> Vec<u32> {
 
 /// Two chases of 12 KiB: one line from each of more pages than a first-level TLB holds, and as
 /// many lines side by side. Neither crowds a set of the L1 cache.
-pub(crate) fn apart_and_together(rng: &mut Rng) -> (Vec<u32>, Vec<u32>) {
+pub(crate) fn spread_and_packed(rng: &mut Rng) -> (Vec<u32>, Vec<u32>) {
     const LINES_PER_SET: u32 = 3;
     let per_page = lines_in(BASE_PAGE_BYTES);
     let together = shuffled(LINES_PER_SET * per_page, rng);

@@ -12,7 +12,7 @@ pub enum Error {
     /// The progress callback asked to stop.
     #[error("the calibration was interrupted")]
     Interrupted,
-    /// Even ordinary memory could not be had.
+    /// Not even memory on 4 KiB pages could be allocated.
     #[error("cannot calibrate: {0}")]
     Memory(Shortage),
     /// The clock measured as zero or infinite.
@@ -34,7 +34,7 @@ pub enum Error {
         /// The system's reason.
         source: io::Error,
     },
-    /// A file does not hold the calibration that its name promises.
+    /// A file is invalid, or describes another CPU than its name does.
     #[error("{} is damaged ({reason}); run `pmuctl calibrate` to replace it", path.display())]
     Damaged {
         /// The file.
@@ -56,7 +56,8 @@ pub enum Error {
     },
 }
 
-/// Why a region of memory could not be had.
+/// Why a region of memory could not be allocated.
+#[doc(alias = "AllocationError")]
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Shortage {
@@ -71,7 +72,7 @@ pub enum Shortage {
         /// The bytes of the region.
         wanted: u64,
     },
-    /// The region is larger than the method may use.
+    /// The region is larger than a calibration may use.
     #[error("{} of memory is needed and {} can be spared", size(*wanted), size(*spare))]
     TooLarge {
         /// The bytes needed.

@@ -1,4 +1,4 @@
-//! A bench whose accesses are priced by a model instead of timed.
+//! A [`Bench`] that takes the cost of each access from a model instead of timing it.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use crate::{Bench, LINE_BYTES, Pages, Shortage};
 
-/// The accesses that are priced in a run. A multiple of any group of a chase.
-const SAMPLE: usize = 1 << 15;
+/// How many accesses a run measures. It is a multiple of every chase's group size.
+const MEASURED_ACCESSES: usize = 1 << 15;
 
 /// A simulated machine with 4 KiB pages only, on which accesses never overlap.
 pub struct ModelBench<F> {
@@ -25,14 +25,14 @@ impl<F: FnMut(u64, bool) -> u64> ModelBench<F> {
         Self { clock_hz, cache_sizes: cache_sizes.into_iter().collect(), access }
     }
 
-    /// Accesses enough to replace everything in the caches.
-    fn warming(&self) -> usize {
+    /// How many accesses it takes to replace everything in the caches.
+    fn warm_up_accesses(&self) -> usize {
         let lines = self.cache_sizes.iter().max().map_or(0, |bytes| bytes / LINE_BYTES * 2);
-        lines.clamp(2 * SAMPLE as u64, 1 << 24) as usize
+        lines.clamp(2 * MEASURED_ACCESSES as u64, 1 << 24) as usize
     }
 
     /// Nanoseconds per access.
-    fn price(&mut self, addresses: impl Iterator<Item = u64>, is_store: bool) -> f64 {
+    fn mean_latency(&mut self, addresses: impl Iterator<Item = u64>, is_store: bool) -> f64 {
         let (mut count, mut cycles) = (0.0, 0.0);
         for address in addresses {
             count += 1.0;
@@ -79,16 +79,16 @@ impl<F: FnMut(u64, bool) -> u64> Bench for ModelBench<F> {
 
     fn chase(&mut self, _: Pages, lines: &[u32]) -> f64 {
         let address = |&line: &u32| u64::from(line) * LINE_BYTES;
-        self.price(lines[lines.len().saturating_sub(self.warming())..].iter().map(address), false);
-        // A short chase is priced over a whole lap, so that two orders meet the same misses.
-        let priced = if lines.len() <= 2 * SAMPLE { lines } else { &lines[..SAMPLE] };
-        self.price(priced.iter().map(address), false)
+        self.mean_latency(lines[lines.len().saturating_sub(self.warm_up_accesses())..].iter().map(address), false);
+        // A short chase is measured over a whole lap, so that two orders meet the same misses.
+        let measured = if lines.len() <= 2 * MEASURED_ACCESSES { lines } else { &lines[..MEASURED_ACCESSES] };
+        self.mean_latency(measured.iter().map(address), false)
     }
 
     fn update(&mut self, _: Pages, bytes: u64, seed: u64) -> f64 {
         let mut rng = Rng::with_seed(seed);
         let mut addresses = std::iter::repeat_with(|| rng.u64(..bytes) & !7);
-        self.price(addresses.by_ref().take(self.warming() / 2), true);
-        self.price(addresses.take(SAMPLE), true)
+        self.mean_latency(addresses.by_ref().take(self.warm_up_accesses() / 2), true);
+        self.mean_latency(addresses.take(MEASURED_ACCESSES), true)
     }
 }

@@ -40,7 +40,7 @@ impl Plan {
         Ok(Self { caches, region_bytes, tlb_pages, sweep })
     }
 
-    /// Each cache's capacity, and the index of the sweep's size that it alone serves, if any.
+    /// Each cache's capacity, and the index of a sweep size that fits it but no nearer cache, if any.
     pub(crate) fn cache_points(&self, measured: usize) -> Vec<(u64, Option<usize>)> {
         let mut nearer = 0;
         let point = |&capacity: &u64| {

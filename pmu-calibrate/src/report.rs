@@ -1,8 +1,8 @@
-//! The report for people.
+//! The calibration as a text report.
 
 use crate::{Calibration, Cost, chart};
 
-/// The columns of the table without its last, which narrow terminals do not get.
+/// The table's width without the method column, which is left out on a narrow terminal.
 const TABLE_COLUMNS: usize = 48;
 
 /// `bytes` in the largest binary unit that fits.
@@ -13,14 +13,8 @@ pub(crate) fn size(bytes: u64) -> String {
 }
 
 fn wrapped(text: &str, width: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split_whitespace() {
-        match lines.last_mut() {
-            Some(line) if line.len() + 1 + word.len() <= width => *line += &format!(" {word}"),
-            _ => lines.push(word.into()),
-        }
-    }
-    lines
+    let options = textwrap::Options::new(width).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options).into_iter().map(String::from).collect()
 }
 
 fn percent(value: Option<f64>) -> String {

@@ -1,4 +1,4 @@
-//! Summaries of repeated timings that a few interrupted ones do not move.
+//! Statistics of repeated timings that are robust against a few interrupted ones.
 
 use crate::Cost;
 
@@ -15,29 +15,29 @@ pub(crate) fn median(values: &[f64]) -> f64 {
     quantile(values, 0.5)
 }
 
-/// Deals `tries` out to five runs in turn and keeps the shortest of each.
+/// Distributes `tries` round-robin over five runs, and returns the minimum of each.
 ///
-/// Other work only ever adds time, and comes in bursts that can outlast many tries. Dealt this
-/// way, every run sees the whole period.
-pub(crate) fn quietest(tries: &[f64]) -> Vec<f64> {
+/// Other work only ever adds time, and comes in bursts that can outlast many tries. With
+/// round-robin, every run has tries from the whole period.
+pub(crate) fn interleaved_minima(tries: &[f64]) -> Vec<f64> {
     const RUNS: usize = 5;
     let shortest = |run| tries.iter().copied().skip(run).step_by(RUNS).reduce(f64::min);
     (0..RUNS).filter_map(shortest).collect()
 }
 
-/// Drops digits that no timing supports.
+/// Rounds to three decimals, since no timing is more exact.
 pub(crate) fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }
 
-/// The interquartile range as a percentage of the median, where that means something.
+/// The interquartile range as a percentage of the median, given several values and a positive median.
 pub(crate) fn spread_percent(values: &[f64]) -> Option<f64> {
     let middle = median(values);
     let range = quantile(values, 0.75) - quantile(values, 0.25);
     (values.len() > 1 && middle > 0.0).then(|| rounded(100.0 * range / middle))
 }
 
-/// The cost that one or more `runs`, in nanoseconds, agree on.
+/// The median and spread of one or more `runs`, which are in nanoseconds.
 pub(crate) fn cost(runs: &[f64], clock_hz: f64) -> Cost {
     let nanoseconds = median(runs);
     Cost {

@@ -1,4 +1,4 @@
-//! Ways to look at counts: a live [`screen`], a [`recording`] of the stream, and a [`report`] page.
+//! Shows counts: a live [`screen`], a [`recording`] of the stream, and a [`report`] page.
 //!
 //! Nothing here touches a counter, and every total and metric comes from
 //! [`pmu_core::sheet::Sheet::rows`].
@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 pub use text::steers;
 
-/// The machine that the counts come from.
+/// The machine that the counts come from, and when counting began.
+#[doc(alias = "RunInfo")]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct About {
     /// The processor's name.

@@ -5,12 +5,13 @@ use std::time::Duration;
 use pmu_core::snapshot::{Method, Snapshot, Source};
 use textwrap::core::display_width;
 
-/// Whether `c` could steer a terminal or reorder a line.
+/// Whether `c` is unsafe to print: a control character, a line separator or a bidirectional override.
+#[doc(alias = "is_unsafe_char", alias = "is_control")]
 pub fn steers(c: char) -> bool {
     c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` without anything that could steer a terminal or reorder a line.
+/// `text` with a space for ASCII white space, and `?` for any other character that is unsafe to print.
 pub fn printable(text: &str) -> String {
     text.chars()
         .map(|c| {
@@ -32,7 +33,9 @@ pub fn fitted(text: &str, width: usize) -> String {
         while !text.is_empty() && display_width(&text) >= width {
             text.pop();
         }
-        text.extend((width > 0).then_some('…'));
+        if width > 0 {
+            text.push('…');
+        }
     }
     let padding = width.saturating_sub(display_width(&text));
     text + &" ".repeat(padding)
@@ -60,24 +63,22 @@ pub fn readable(value: f64) -> String {
 
 /// A round number a little above `peak`, for the top of a plot.
 pub fn round_up(peak: f64) -> f64 {
-    // Not `log10`: loading the maths library would slow the start of every command.
-    let decade =
-        format!("{peak:e}").split_once('e').and_then(|(_, power)| format!("1e{power}").parse().ok()).unwrap_or(1.0);
+    let decade = if peak > 0.0 { libm::exp10(libm::log10(peak).floor()) } else { 1.0 };
     let mut tops = [1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 10.0, 15.0].into_iter().map(|step| step * decade);
     tops.find(|&top| top > 1.05 * peak).unwrap_or(peak)
 }
 
 /// A length of time, such as `250 ms` or `2 s`.
-pub fn length(time: Duration) -> String {
+pub fn duration_text(time: Duration) -> String {
     match time.as_secs_f64() {
         seconds @ ..0.9995 => format!("{} ms", readable((seconds * 1e4).round() / 10.0)),
         seconds @ ..600.0 => format!("{} s", (seconds * 10.0).round() / 10.0),
-        _ => clock(time),
+        _ => elapsed_text(time),
     }
 }
 
 /// A time since the start, such as `1:05` or `2:01:05`.
-pub fn clock(time: Duration) -> String {
+pub fn elapsed_text(time: Duration) -> String {
     match (time.as_secs() / 3600, time.as_secs() / 60 % 60, time.as_secs() % 60) {
         (0, minutes, seconds) => format!("{minutes}:{seconds:02}"),
         (hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
@@ -85,19 +86,19 @@ pub fn clock(time: Duration) -> String {
 }
 
 /// The backends and read methods of `snapshot`, such as `msr via rdpmc`.
-pub fn ways(snapshot: &Snapshot) -> String {
-    let mut ways = Vec::new();
+pub fn describe_sources(snapshot: &Snapshot) -> String {
+    let mut pairs = Vec::new();
     for reading in &snapshot.readings {
-        if !ways.contains(&(reading.source, reading.method)) {
-            ways.push((reading.source, reading.method));
+        if !pairs.contains(&(reading.source, reading.method)) {
+            pairs.push((reading.source, reading.method));
         }
     }
-    ways.sort_by_key(|&(source, method)| (source.name(), method));
-    let of_source = |ways: &[(Source, Method)]| {
-        let methods: Vec<_> = ways.iter().map(|(_, method)| method.name()).collect();
-        format!("{} via {}", ways[0].0.name(), methods.join("+"))
+    pairs.sort_by_key(|&(source, method)| (source.name(), method));
+    let of_source = |pairs: &[(Source, Method)]| {
+        let methods: Vec<_> = pairs.iter().map(|(_, method)| method.name()).collect();
+        format!("{} via {}", pairs[0].0.name(), methods.join("+"))
     };
-    ways.chunk_by(|left, right| left.0 == right.0).map(of_source).collect::<Vec<_>>().join(", ")
+    pairs.chunk_by(|left, right| left.0 == right.0).map(of_source).collect::<Vec<_>>().join(", ")
 }
 
 /// Whether any reading is the simulator's.
@@ -115,6 +116,14 @@ mod tests {
         assert_eq!(
             values.map(readable),
             ["0", "7", "1e-4", "0.250", "1.00", "10.0", "100", "1.00k", "1.00M", "2.83G", "1e30"]
+        );
+    }
+
+    #[test]
+    fn a_plot_ends_at_a_round_number_above_its_peak() {
+        assert_eq!(
+            [0.0, 0.25, 1.0, 9.9, 1000.0, 2.83e9].map(|peak| readable(round_up(peak))),
+            ["1.50", "0.300", "1.50", "15", "1.50k", "3.00G"]
         );
     }
 

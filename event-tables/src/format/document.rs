@@ -1,4 +1,4 @@
-//! A file's text, which turns offsets into line numbers and TOML into a checked table.
+//! A file's text: parses it as a TOML table, and turns offsets into line numbers.
 
 use std::path::{Path, PathBuf};
 
@@ -43,7 +43,8 @@ pub fn parse_table(text: &str) -> Result<TableSchema, Fault> {
     Ok(table)
 }
 
-/// A later format will have keys that this one lacks, and then its version is the better answer.
+/// The error for an unsupported version, if the text has one. A later version's unknown keys fail
+/// to parse, and the version explains that better than the syntax error does.
 fn other_version(text: &str) -> Option<Fault> {
     #[derive(Deserialize)]
     struct Versioned {

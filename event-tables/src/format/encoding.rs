@@ -4,11 +4,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::spelling::keyword;
 
-/// What to write to which registers to count an event, and which counters can.
+/// An event's PERFEVTSEL fields, its extra MSR and its counter constraints.
+#[doc(alias = "PERFEVTSEL", alias = "constraint")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Encoding {
-    /// The bank of counters.
+    /// The PMU that counts it.
     pub unit: Unit,
     /// The event select: up to 14 bits on AMD.
     pub code: u16,
@@ -24,13 +25,13 @@ pub struct Encoding {
     pub any_thread: bool,
     /// Compares with `cmask` for equality.
     pub equal: bool,
-    /// A bitmap of the general counters that can count it. `None` means all.
+    /// Its counter constraint: a bitmap of the general counters that can count it. `None` means all.
     pub counters: Option<u32>,
     /// A fixed counter that counts it, numbered from 0.
     pub fixed: Option<u8>,
-    /// A second register that it needs.
+    /// An extra MSR that it needs.
     pub extra: Option<Extra>,
-    /// The same event through another second register.
+    /// The same event through another extra MSR.
     pub alternate: Option<Alternate>,
     /// No other event may use a general counter at the same time.
     pub alone: bool,
@@ -64,7 +65,8 @@ impl Encoding {
     };
 }
 
-/// A second register, such as an offcore response register, and the value that it needs.
+/// An extra MSR, such as an offcore response register, and the value that it needs.
+#[doc(alias = "extra_reg", alias = "offcore")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Extra {
     /// The register's address.
@@ -80,11 +82,11 @@ pub struct Alternate {
     pub code: u16,
     /// The unit mask.
     pub umask: u16,
-    /// The second register's address.
+    /// The extra MSR's address.
     pub msr: u32,
 }
 
-/// A bank of counters. All but the first are AMD's, and are shared between cores.
+/// The PMU that counts an event. All but the first are AMD's, and are shared between cores.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Unit {
@@ -205,7 +207,7 @@ impl<'de> Deserialize<'de> for Precision {
     }
 }
 
-/// A model's usual hardware, for when there is no CPUID to ask.
+/// A model's usual counters, for use when no CPUID is available.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TypicalPmu {
     /// Intel's architectural version. On AMD, 2 with global control, else 0.

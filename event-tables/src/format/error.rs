@@ -101,7 +101,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// A fault at the place of `value`.
+    /// A fault at the start of `value`.
     pub fn at<T>(value: &Spanned<T>, cause: Cause) -> Fault {
         Fault { offset: value.span().start, cause }
     }

@@ -121,8 +121,8 @@ impl StoreBuilder {
         };
         EntryRecord {
             name: self.string(entry.name.get_ref()),
-            details: share(&mut self.details, self.store.details.to_mut(), details),
-            encoding: share(&mut self.encodings, self.store.encodings.to_mut(), encoding(event, entry)),
+            details: intern(&mut self.details, self.store.details.to_mut(), details),
+            encoding: intern(&mut self.encodings, self.store.encodings.to_mut(), encoding(event, entry)),
         }
     }
 }
@@ -132,7 +132,7 @@ fn append<T: Copy>(all: &mut Vec<T>, more: &[T]) -> Span {
     Span((all.len() - more.len()) as u32, all.len() as u32)
 }
 
-fn share<T: Copy + Eq + Hash>(indexes: &mut HashMap<T, u32>, all: &mut Vec<T>, record: T) -> u32 {
+fn intern<T: Copy + Eq + Hash>(indexes: &mut HashMap<T, u32>, all: &mut Vec<T>, record: T) -> u32 {
     *indexes.entry(record).or_insert_with(|| append(all, &[record]).0)
 }
 

@@ -1,4 +1,5 @@
-//! A table as it is written: the keys of `docs/table-format.md`, with their places in the file.
+//! Version 1 of a table, as it is on disk: the keys of `docs/table-format.md`, with their spans in
+//! the file. The fields' names are the file's keys, so they never change.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +12,12 @@ use super::spelling::{Flag, Interval, Number};
 /// The only version of the format.
 pub const VERSION: u64 = 1;
 
-/// A number and its place.
+/// A number and its span in the file.
 pub type Field = Spanned<Number>;
-/// A string and its place.
+/// A string and its span in the file.
 pub type Text = Spanned<String>;
 
-/// Gives `value` the place `offset`, for tables that come from other formats.
+/// Gives `value` an empty span at `offset`, for tables that come from other formats.
 pub fn placed<T>(offset: usize, value: T) -> Spanned<T> {
     Spanned::new(offset..offset, value)
 }

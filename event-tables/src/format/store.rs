@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::encoding::{Encoding, Precision, TypicalPmu};
 use super::spelling::Interval;
 
-/// Parts the items of a list that is stored as one string. No item holds a control character.
+/// Separates the items of a list that is stored as one string. No item holds a control character.
 pub const SEPARATOR: &str = "\n";
 
 /// The start and end of a run of text or of records.
@@ -23,7 +23,7 @@ impl Span {
     }
 }
 
-/// Any number of tables.
+/// The records and the string pool of any number of tables.
 #[derive(Default)]
 pub struct Store {
     pub text: Cow<'static, str>,
@@ -98,7 +98,7 @@ pub struct EntryRecord {
     pub encoding: u32,
 }
 
-/// The rest of an entry, which is mostly the same from one generation to the next.
+/// An entry's descriptions and flags. They are stored apart so that CPU generations can share them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Details {
     pub description: Span,

@@ -20,10 +20,10 @@ const MSRS: RangeInclusive<u64> = 1..=0xffff_ffff;
 const INCREMENTS: RangeInclusive<u64> = 1..=0xffff;
 const BYTES: RangeInclusive<u64> = 0..=0xff;
 
-type Verdict = Result<(), Fault>;
+type CheckResult = Result<(), Fault>;
 
 /// Applies every rule. A table that passes can be flattened without loss.
-pub fn validate(table: &TableSchema) -> Verdict {
+pub fn validate(table: &TableSchema) -> CheckResult {
     refuse_unsupported_version(&table.version)?;
     refuse_control_characters(table)?;
     refuse_bad_names(table)?;
@@ -46,15 +46,16 @@ pub fn validate(table: &TableSchema) -> Verdict {
 }
 
 /// Refuses any version but ours.
-pub fn refuse_unsupported_version(version: &Field) -> Verdict {
+pub fn refuse_unsupported_version(version: &Field) -> CheckResult {
     match version.get_ref().0 {
         VERSION => Ok(()),
         other => Err(Fault::at(version, Cause::UnsupportedVersion(other))),
     }
 }
 
-/// Everything in a table may reach a terminal. Prose may span lines, since it is folded.
-fn refuse_control_characters(table: &TableSchema) -> Verdict {
+/// Any text of a table may be printed to a terminal. Prose may hold line breaks, since its lines are
+/// joined later.
+fn refuse_control_characters(table: &TableSchema) -> CheckResult {
     let refuse = |text: &Text, is_prose: bool| {
         let found = text.get_ref().chars().find(|&c| c.is_control() && !(is_prose && c.is_whitespace()));
         found.map_or(Ok(()), |found| Err(Fault::at(text, Cause::ControlCharacter(found))))
@@ -70,8 +71,8 @@ fn refuse_control_characters(table: &TableSchema) -> Verdict {
         .try_for_each(|prose| refuse(prose, true))
 }
 
-/// Names must survive a command line, and a table's name must be safe as a file's.
-fn refuse_bad_names(table: &TableSchema) -> Verdict {
+/// Names must need no quoting on a command line, and a table's name must be safe as a file's.
+fn refuse_bad_names(table: &TableSchema) -> CheckResult {
     const PLAIN: &str = "up to 128 ASCII letters, digits, `_` and `-` (what follows a dot is a mask)";
     const DOTTED: &str = "up to 128 ASCII letters, digits, `_` and `-`, with single dots between words";
     let is_word = |word: &str| {
@@ -90,8 +91,8 @@ fn refuse_bad_names(table: &TableSchema) -> Verdict {
     table.events.iter().flat_map(|event| &event.masks).flat_map(Entry::names).try_for_each(|name| refuse(name, true))
 }
 
-fn refuse_duplicate_names(table: &TableSchema) -> Verdict {
-    fn refuse<'a>(kind: &'static str, mut names: impl Iterator<Item = &'a Text>) -> Verdict {
+fn refuse_duplicate_names(table: &TableSchema) -> CheckResult {
+    fn refuse<'a>(kind: &'static str, mut names: impl Iterator<Item = &'a Text>) -> CheckResult {
         let mut seen = HashSet::new();
         let repeated = names.find(|name| !seen.insert(name.get_ref().to_ascii_uppercase()));
         repeated
@@ -104,7 +105,7 @@ fn refuse_duplicate_names(table: &TableSchema) -> Verdict {
 }
 
 /// `[pmu]` describes the counters fully, or gives `max_per_cycle` alone.
-fn refuse_incomplete_pmu(table: &TableSchema) -> Verdict {
+fn refuse_incomplete_pmu(table: &TableSchema) -> CheckResult {
     let Some(section) = &table.pmu else { return Ok(()) };
     let pmu = section.get_ref();
     let describes_counters =
@@ -117,7 +118,11 @@ fn refuse_incomplete_pmu(table: &TableSchema) -> Verdict {
     }
 }
 
-fn within<'a>(key: &'static str, fields: impl IntoIterator<Item = &'a Field>, range: RangeInclusive<u64>) -> Verdict {
+fn within<'a>(
+    key: &'static str,
+    fields: impl IntoIterator<Item = &'a Field>,
+    range: RangeInclusive<u64>,
+) -> CheckResult {
     let Some(field) = fields.into_iter().find(|field| !range.contains(&field.get_ref().0)) else {
         return Ok(());
     };
@@ -127,7 +132,7 @@ fn within<'a>(key: &'static str, fields: impl IntoIterator<Item = &'a Field>, ra
     ))
 }
 
-fn refuse_out_of_range_hardware(table: &TableSchema) -> Verdict {
+fn refuse_out_of_range_hardware(table: &TableSchema) -> CheckResult {
     if let Some(pmu) = table.pmu.as_ref().map(|pmu| pmu.get_ref()) {
         within("version", &pmu.version, BYTES)?;
         within("general", &pmu.general, 1..=32)?;
@@ -143,7 +148,7 @@ fn refuse_out_of_range_hardware(table: &TableSchema) -> Verdict {
     })
 }
 
-fn refuse_rows_that_match_nothing(table: &TableSchema) -> Verdict {
+fn refuse_rows_that_match_nothing(table: &TableSchema) -> CheckResult {
     for cpu in &table.cpus {
         if let Some(vendor) = &cpu.vendor
             && !(1..=12).contains(&vendor.get_ref().trim().len())
@@ -166,7 +171,7 @@ fn refuse_rows_that_match_nothing(table: &TableSchema) -> Verdict {
     Ok(())
 }
 
-fn refuse_out_of_range_fields(entry: &Entry) -> Verdict {
+fn refuse_out_of_range_fields(entry: &Entry) -> CheckResult {
     within("code", &entry.code, CODES)?;
     within("umask", &entry.umask, UMASKS)?;
     within("cmask", &entry.cmask, BYTES)?;
@@ -188,14 +193,14 @@ fn name(entry: &Entry) -> String {
     entry.name.get_ref().clone()
 }
 
-fn refuse_missing_code(event: &Entry) -> Verdict {
+fn refuse_missing_code(event: &Entry) -> CheckResult {
     match event.code {
         Some(_) => Ok(()),
         None => Err(Fault::at(&event.name, Cause::MissingKey { owner: name(event), key: "code" })),
     }
 }
 
-fn refuse_misplaced_keys(event: &Entry) -> Verdict {
+fn refuse_misplaced_keys(event: &Entry) -> CheckResult {
     let refuse = |entry: &Entry, home, keys: &[(&'static str, bool)]| {
         let Some(&(key, _)) = keys.iter().find(|(_, given)| *given) else { return Ok(()) };
         Err(Fault::at(&entry.name, Cause::MisplacedKey { name: name(entry), key, home }))
@@ -218,7 +223,7 @@ fn refuse_misplaced_keys(event: &Entry) -> Verdict {
     })
 }
 
-fn refuse_wrong_escr_count(event: &Entry) -> Verdict {
+fn refuse_wrong_escr_count(event: &Entry) -> CheckResult {
     if event.escrs.as_ref().is_some_and(|escrs| !(1..=2).contains(&escrs.len())) {
         return Err(Fault::at(&event.name, Cause::BadList { key: "escrs", expected: "one or two addresses" }));
     }
@@ -231,7 +236,7 @@ fn countable(event: &Entry) -> impl Iterator<Item = &Entry> {
 }
 
 /// An event may name the register and leave the values to its masks.
-fn refuse_msr_without_value(event: &Entry) -> Verdict {
+fn refuse_msr_without_value(event: &Entry) -> CheckResult {
     countable(event).try_for_each(|entry| {
         let has = |given: fn(&Entry) -> bool| given(entry) || given(event);
         let keys = (has(|e| e.msr.is_some()), has(|e| e.msr_value.is_some()), has(|e| e.alternate.is_some()));
@@ -245,15 +250,15 @@ fn refuse_msr_without_value(event: &Entry) -> Verdict {
     })
 }
 
-fn refuse_events_without_counter(event: &Entry) -> Verdict {
-    let stranded = countable(event).find(|entry| {
+fn refuse_events_without_counter(event: &Entry) -> CheckResult {
+    let without_counter = countable(event).find(|entry| {
         let counters = entry.counters.as_ref().or(event.counters.as_ref());
         counters.is_some_and(Vec::is_empty) && entry.fixed.is_none() && event.fixed.is_none()
     });
-    stranded.map_or(Ok(()), |entry| Err(Fault::at(&entry.name, Cause::NoCounter(name(entry)))))
+    without_counter.map_or(Ok(()), |entry| Err(Fault::at(&entry.name, Cause::NoCounter(name(entry)))))
 }
 
-fn refuse_conflicting_defaults(event: &Entry) -> Verdict {
+fn refuse_conflicting_defaults(event: &Entry) -> CheckResult {
     let mut first_of_group = HashMap::new();
     for mask in event.masks.iter().filter(|mask| is_set(mask.default)) {
         let first = *first_of_group.entry(value(&mask.group).unwrap_or(0)).or_insert(mask);
@@ -265,7 +270,7 @@ fn refuse_conflicting_defaults(event: &Entry) -> Verdict {
 }
 
 /// Modifiers, which follow a colon, are left to the parser of event names.
-fn refuse_portable_names_without_event(table: &TableSchema) -> Verdict {
+fn refuse_portable_names_without_event(table: &TableSchema) -> CheckResult {
     let masks: Vec<HashSet<_>> =
         table.events.iter().map(|event| event.masks.iter().flat_map(Entry::names).map(upper).collect()).collect();
     let events: HashMap<_, _> = (table.events.iter().zip(&masks))
@@ -288,14 +293,14 @@ fn refuse_portable_names_without_event(table: &TableSchema) -> Verdict {
     Ok(())
 }
 
-fn refuse_precise_names_that_are_not_portable(table: &TableSchema) -> Verdict {
+fn refuse_precise_names_that_are_not_portable(table: &TableSchema) -> CheckResult {
     let portable: HashSet<_> = table.portable.keys().map(upper).collect();
     let unknown = table.precise.keys().find(|name| !portable.contains(&upper(name)));
     unknown.map_or(Ok(()), |name| Err(Fault::at(name, Cause::UnknownPortableName(name.get_ref().clone()))))
 }
 
 /// A modifier or a second mask makes another event, of which the table does not know the precision.
-fn refuse_precise_names_without_precise_event(table: &TableSchema) -> Verdict {
+fn refuse_precise_names_without_precise_event(table: &TableSchema) -> CheckResult {
     if table.precise.is_empty() {
         return Ok(());
     }

@@ -1,6 +1,7 @@
 //! Groups a vendor's flat names into events and masks, and validates the result.
 //!
-//! An entry's place is the index of its row, since a table's rows can come from several files.
+//! An entry's span holds the index of its row instead of a file offset, since a table's rows can come
+//! from several files.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -12,13 +13,13 @@ use crate::format::spelling::{Flag, Number};
 use crate::format::validate::validate;
 use crate::{Cause, Encoding, TableError};
 
-/// The mask that stands for a dotless name when the event itself cannot.
+/// The mask name for a row without a dot, when the event's other rows cannot inherit its encoding.
 const DEFAULT_MASK: &str = "DEFAULT";
 
 /// Fills `table` with `rows`.
 pub fn assemble(table: &mut TableSchema, rows: &[&VendorEvent], origin: &Path) -> Result<(), TableError> {
-    let outcome = families(rows).and_then(|families| {
-        table.events = families.iter().map(|family| event(rows, family)).collect();
+    let outcome = rows_by_event(rows).and_then(|rows_by_event| {
+        table.events = rows_by_event.iter().map(|indexes| event(rows, indexes)).collect();
         validate(table)
     });
     outcome.map_err(|Fault { offset: index, cause }| match rows.get(index) {
@@ -33,17 +34,17 @@ fn split(name: &str) -> (&str, Option<&str>) {
 }
 
 /// The indexes of each event's rows. A row that only repeats an earlier one is dropped.
-fn families(rows: &[&VendorEvent]) -> Result<Vec<Vec<usize>>, Fault> {
-    let mut families: Vec<Vec<usize>> = Vec::new();
+fn rows_by_event(rows: &[&VendorEvent]) -> Result<Vec<Vec<usize>>, Fault> {
+    let mut rows_by_event: Vec<Vec<usize>> = Vec::new();
     let (mut positions, mut seen) = (HashMap::new(), HashMap::new());
     for (index, row) in rows.iter().enumerate() {
         let name = row.name.to_ascii_uppercase();
         let position = *positions.entry((split(&name).0.to_owned(), row.encoding.unit)).or_insert_with(|| {
-            families.push(Vec::new());
-            families.len() - 1
+            rows_by_event.push(Vec::new());
+            rows_by_event.len() - 1
         });
         match seen.insert(name, row.encoding) {
-            None => families[position].push(index),
+            None => rows_by_event[position].push(index),
             Some(earlier) if earlier == row.encoding => {}
             Some(_) => {
                 return Err(Fault {
@@ -53,15 +54,15 @@ fn families(rows: &[&VendorEvent]) -> Result<Vec<Vec<usize>>, Fault> {
             }
         }
     }
-    Ok(families)
+    Ok(rows_by_event)
 }
 
-fn event(rows: &[&VendorEvent], family: &[usize]) -> Entry {
-    let first = rows[family[0]];
+fn event(rows: &[&VendorEvent], indexes: &[usize]) -> Entry {
+    let first = rows[indexes[0]];
     let name = split(&first.name).0;
-    let dotless = family.iter().copied().find(|&index| split(&rows[index].name).1.is_none());
+    let dotless = indexes.iter().copied().find(|&index| split(&rows[index].name).1.is_none());
     let base = dotless.filter(|&base| {
-        family.iter().all(|&index| index == base || can_override(rows[base].encoding, rows[index].encoding))
+        indexes.iter().all(|&index| index == base || can_override(rows[base].encoding, rows[index].encoding))
     });
     let mask = |&index: &usize| match split(&rows[index].name).1 {
         Some(mask) => entry(index, mask, rows[index]),
@@ -69,17 +70,18 @@ fn event(rows: &[&VendorEvent], family: &[usize]) -> Entry {
             Entry { default: Some(Flag(true)), exclusive: Some(Flag(true)), ..entry(index, DEFAULT_MASK, rows[index]) }
         }
     };
-    let masks: Vec<_> = family.iter().filter(|&&index| Some(index) != base).map(mask).collect();
+    let masks: Vec<_> = indexes.iter().filter(|&&index| Some(index) != base).map(mask).collect();
     let event = match base {
         Some(index) => Entry { bare: Some(Flag(!masks.is_empty())), ..entry(index, name, rows[index]) },
         None => Entry {
-            code: Some(placed(family[0], Number(first.encoding.code.into()))),
-            ..Entry::named(placed(family[0], name.to_owned()))
+            code: Some(placed(indexes[0], Number(first.encoding.code.into()))),
+            ..Entry::named(placed(indexes[0], name.to_owned()))
         },
     };
     Entry { unit: Some(first.encoding.unit), masks, ..event }
 }
 
+/// Whether `mask` can be written as a mask of `event`.
 /// A mask can replace its event's keys, but cannot take one away or clear a bit of its unit mask.
 fn can_override(event: Encoding, mask: Encoding) -> bool {
     event.umask & !mask.umask == 0

@@ -8,10 +8,10 @@ use crate::format::document::Document;
 use crate::{Cause, TableError};
 
 /// The most MiB in a file, and in the files that make one table.
-pub const MOST_MIB: u64 = 16;
-/// The same in bytes.
-pub const MOST_BYTES: u64 = MOST_MIB << 20;
-const MOST_FILES: usize = 1024;
+pub const MAX_MIB: u64 = 16;
+/// [`MAX_MIB`] in bytes.
+pub const MAX_BYTES: u64 = MAX_MIB << 20;
+const MAX_FILES: usize = 1024;
 
 /// Reads a regular file as UTF-8, or as UTF-16 if it starts with that byte-order mark.
 pub fn read(path: &Path) -> Result<Document, TableError> {
@@ -25,9 +25,9 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>, Cause> {
         return Err(Cause::NotRegular);
     }
     let mut bytes = Vec::new();
-    File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MOST_BYTES {
-        return Err(Cause::TooLarge { limit: MOST_MIB, what: "MiB in one file" });
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Cause::TooLarge { limit: MAX_MIB, what: "MiB in one file" });
     }
     Ok(bytes)
 }
@@ -46,8 +46,8 @@ pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, TableError> 
         if has_extension(&path, extension) && !entry.file_name().as_encoded_bytes().starts_with(b".") {
             paths.push(path);
         }
-        if paths.len() > MOST_FILES {
-            let cause = Cause::TooLarge { limit: MOST_FILES as u64, what: "table files in one folder" };
+        if paths.len() > MAX_FILES {
+            let cause = Cause::TooLarge { limit: MAX_FILES as u64, what: "table files in one folder" };
             return Err(TableError::whole(folder, cause));
         }
     }

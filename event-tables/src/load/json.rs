@@ -1,4 +1,4 @@
-//! The JSON that Intel and Linux publish, as rows of text that know their place in the file.
+//! The JSON that Intel and Linux publish, as rows of text with their offsets in the file.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +9,9 @@ use crate::Cause;
 use crate::format::error::Fault;
 use crate::format::spelling::one_line;
 
-const MOST_NESTING: usize = 32;
+const MAX_NESTING: usize = 32;
 
-/// One JSON object. Its keys are case-blind.
+/// One JSON object. Its keys match in either letter case.
 pub struct Object<'a> {
     whole: &'a str,
     fields: BTreeMap<String, &'a RawValue>,
@@ -27,14 +27,14 @@ pub struct Value {
 }
 
 impl Value {
-    /// The fault of holding something other than `expected`.
+    /// The error for a value that is not what `expected` describes.
     pub fn refuse(&self, expected: &'static str) -> Fault {
         Fault { offset: self.offset, cause: Cause::BadValue { key: self.key, text: self.text.clone(), expected } }
     }
 }
 
 /// A file's rows, which are not parsed yet.
-pub struct Listing<'a> {
+pub struct EventList<'a> {
     whole: &'a str,
     rows: Vec<&'a RawValue>,
     /// Intel's header.
@@ -43,17 +43,17 @@ pub struct Listing<'a> {
     pub is_bare_array: bool,
 }
 
-impl<'a> Listing<'a> {
+impl<'a> EventList<'a> {
     /// Parses either layout. An object with no `Events`, such as a file of metrics, has no rows.
-    pub fn parse(whole: &'a str) -> Result<Listing<'a>, Fault> {
+    pub fn parse(whole: &'a str) -> Result<EventList<'a>, Fault> {
         refuse_deep_nesting(whole)?;
         if whole.trim_start().starts_with('[') {
-            return Ok(Listing { whole, rows: parse(whole, whole)?, header: None, is_bare_array: true });
+            return Ok(EventList { whole, rows: parse(whole, whole)?, header: None, is_bare_array: true });
         }
         let top = Object::parse(whole, whole)?;
         let rows = top.fields.get("events").map(|events| parse(whole, events.get())).transpose()?;
         let header = top.fields.get("header").and_then(|header| Object::parse(whole, header.get()).ok());
-        Ok(Listing { whole, rows: rows.unwrap_or_default(), header, is_bare_array: false })
+        Ok(EventList { whole, rows: rows.unwrap_or_default(), header, is_bare_array: false })
     }
 
     /// Each row.
@@ -109,22 +109,25 @@ fn parse<'a, T: Deserialize<'a>>(whole: &str, part: &'a str) -> Result<T, Fault>
     })
 }
 
-/// serde_json limits the depth only of the values that it is asked to build.
+/// Limits the nesting depth, which serde_json does not do for the raw values that it skips.
 fn refuse_deep_nesting(text: &str) -> Result<(), Fault> {
     let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
     for (offset, byte) in text.bytes().enumerate() {
+        if escaped {
+            escaped = false;
+            continue;
+        }
         match byte {
-            _ if escaped => escaped = false,
             b'\\' => escaped = in_string,
             b'"' => in_string = !in_string,
             b'[' | b'{' if !in_string => depth += 1,
             b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
             _ => {}
         }
-        if depth > MOST_NESTING {
+        if depth > MAX_NESTING {
             return Err(Fault {
                 offset,
-                cause: Cause::TooLarge { limit: MOST_NESTING as u64, what: "levels of nesting" },
+                cause: Cause::TooLarge { limit: MAX_NESTING as u64, what: "levels of nesting" },
             });
         }
     }

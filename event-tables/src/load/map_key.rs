@@ -10,7 +10,7 @@ const LONGEST_KEY: usize = 256;
 const LARGEST_PATTERN: usize = 1 << 16;
 const LAST_FAMILY: u32 = 0xf + 0xff;
 /// Bounds the rows that one key can become.
-const MOST_FAMILIES: usize = 8;
+const MAX_FAMILIES: usize = 8;
 
 /// The CPUs of one key.
 pub struct MapKey {
@@ -36,7 +36,7 @@ impl MapKey {
         }
         Some(MapKey {
             vendor: vendor.to_owned(),
-            families: matching(family, 10, LAST_FAMILY).filter(|families| families.len() <= MOST_FAMILIES)?,
+            families: matching(family, 10, LAST_FAMILY).filter(|families| families.len() <= MAX_FAMILIES)?,
             models: matching(model, 16, 0xff)?.into_iter().map(|model| model as u8).collect(),
             steppings: match stepping {
                 Some(pattern) => matching(pattern, 16, 0xf)?.iter().fold(0, |bitmap, stepping| bitmap | 1 << stepping),

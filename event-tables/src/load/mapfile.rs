@@ -13,33 +13,33 @@ use crate::format::schema::{CpuSchema, placed};
 use crate::format::spelling::{Interval, Number, parse_number};
 
 const KEY: &str = "Family-model";
-const MOST_ROWS: usize = 2048;
+const MAX_ROWS: usize = 2048;
 
 /// A core type and a native model.
-type Hybrid = (u64, u64);
+type HybridCore = (u64, u64);
 
 /// A file or folder of core events, and the CPUs that use it.
-pub struct Target {
+pub struct EventFile {
     /// The path from the map file's folder.
     pub relative: String,
     pub version: Option<String>,
-    models: BTreeMap<Class, BTreeSet<u8>>,
+    models: BTreeMap<CpuClass, BTreeSet<u8>>,
 }
 
 /// What the models of one `[[cpu]]` row have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Class {
+struct CpuClass {
     vendor: String,
     family: u32,
     steppings: u16,
-    hybrid: Option<Hybrid>,
+    hybrid: Option<HybridCore>,
 }
 
-impl Target {
+impl EventFile {
     /// Its CPUs as rows of a table.
     pub fn cpus(&self) -> Vec<CpuSchema> {
         let number = |value: u64| placed(0, Number(value));
-        let row = |(class, models): (&Class, &BTreeSet<u8>)| CpuSchema {
+        let row = |(class, models): (&CpuClass, &BTreeSet<u8>)| CpuSchema {
             vendor: Some(placed(0, class.vendor.clone())),
             family: Some(number(class.family.into())),
             models: Some(placed(0, intervals(models.iter().copied()))),
@@ -76,13 +76,13 @@ pub fn starts_with_header(text: &str) -> bool {
 }
 
 /// One line of the file.
-struct Row<'a> {
+struct MapRow<'a> {
     columns: &'a HashMap<String, usize>,
     record: StringRecord,
     offset: usize,
 }
 
-impl Row<'_> {
+impl MapRow<'_> {
     fn optional(&self, key: &'static str) -> Option<Value> {
         let text = self.record.get(*self.columns.get(&simplified(key))?)?;
         (!text.is_empty()).then(|| Value { key, text: text.to_owned(), offset: self.offset })
@@ -93,7 +93,7 @@ impl Row<'_> {
         self.optional(key).ok_or_else(missing)
     }
 
-    fn hybrid(&self) -> Result<Hybrid, Fault> {
+    fn hybrid(&self) -> Result<HybridCore, Fault> {
         let number = |key, range: std::ops::RangeInclusive<u64>, expected| {
             let value = self.required(key)?;
             parse_number(&value.text).filter(|number| range.contains(number)).ok_or_else(|| value.refuse(expected))
@@ -103,8 +103,8 @@ impl Row<'_> {
     }
 }
 
-/// The targets of the `core` and `hybridcore` rows, in the file's order.
-pub fn parse(text: &str) -> Result<Vec<Target>, Fault> {
+/// The event files of the `core` and `hybridcore` rows, in the file's order.
+pub fn parse(text: &str) -> Result<Vec<EventFile>, Fault> {
     let start: usize = text.split_inclusive('\n').take_while(|line| !starts_with_header(line)).map(str::len).sum();
     let body = &text[start..];
     let Some(delimiter) = body.bytes().find(|byte| b",;\t".contains(byte)) else {
@@ -119,39 +119,39 @@ pub fn parse(text: &str) -> Result<Vec<Target>, Fault> {
     let header = records.next().transpose()?.unwrap_or_default();
     let columns = header.iter().enumerate().map(|(index, name)| (simplified(name), index)).collect();
 
-    let mut map = Map::default();
+    let mut map = MapBuilder::default();
     for (count, record) in records.enumerate() {
         let record = record?;
-        // A record's position is before the line ends that precede it.
+        // The csv crate's position includes any blank lines before the record, so they are skipped.
         let rest = &body.as_bytes()[record.position().map_or(0, |position| position.byte() as usize)..];
         let offset = text.len() - rest.trim_ascii_start().len();
-        if count == MOST_ROWS {
+        if count == MAX_ROWS {
             return Err(Fault {
                 offset,
-                cause: Cause::TooLarge { limit: MOST_ROWS as u64, what: "rows in a map file" },
+                cause: Cause::TooLarge { limit: MAX_ROWS as u64, what: "rows in a map file" },
             });
         }
         if record.iter().find(|field| !field.is_empty()).is_some_and(|first| !first.starts_with('#')) {
-            map.add(&Row { columns: &columns, record, offset })?;
+            map.add(&MapRow { columns: &columns, record, offset })?;
         }
     }
-    Ok(map.targets)
+    Ok(map.files)
 }
 
 #[derive(Default)]
-struct Map {
-    targets: Vec<Target>,
+struct MapBuilder {
+    files: Vec<EventFile>,
     /// The steppings of each model that earlier rows took, for each core type.
-    taken: HashMap<(String, u32, Option<Hybrid>), [u16; 256]>,
+    taken: HashMap<(String, u32, Option<HybridCore>), [u16; 256]>,
 }
 
-impl Map {
-    fn add(&mut self, row: &Row<'_>) -> Result<(), Fault> {
+impl MapBuilder {
+    fn add(&mut self, row: &MapRow<'_>) -> Result<(), Fault> {
         let kind = row.required("EventType")?;
+        if !kind.text.is_ascii() {
+            return Err(kind.refuse("a type in ASCII, such as core or hybridcore"));
+        }
         let hybrid = match simplified(&kind.text).as_str() {
-            _ if !kind.text.is_ascii() => {
-                return Err(kind.refuse("a type in ASCII, such as core or hybridcore"));
-            }
             "core" => None,
             "hybridcore" => Some(row.hybrid()?),
             _ => return Ok(()),
@@ -166,11 +166,11 @@ impl Map {
         }
 
         let relative = file::parts(&path.text).collect::<Vec<_>>().join("/");
-        let known = self.targets.iter().position(|target| target.relative.eq_ignore_ascii_case(&relative));
+        let known = self.files.iter().position(|target| target.relative.eq_ignore_ascii_case(&relative));
         let index = known.unwrap_or_else(|| {
             let version = row.optional("Version").map(|version| version.text.replace(char::is_control, " "));
-            self.targets.push(Target { relative, version, models: BTreeMap::new() });
-            self.targets.len() - 1
+            self.files.push(EventFile { relative, version, models: BTreeMap::new() });
+            self.files.len() - 1
         });
         // The first match wins, even if its files are absent: a later catch-all is for other CPUs.
         for family in families {
@@ -179,8 +179,8 @@ impl Map {
                 let free = steppings & !taken[usize::from(model)];
                 taken[usize::from(model)] |= steppings;
                 if free != 0 {
-                    let class = Class { vendor: vendor.clone(), family, steppings: free, hybrid };
-                    self.targets[index].models.entry(class).or_default().insert(model);
+                    let class = CpuClass { vendor: vendor.clone(), family, steppings: free, hybrid };
+                    self.files[index].models.entry(class).or_default().insert(model);
                 }
             }
         }

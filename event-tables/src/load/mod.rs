@@ -19,26 +19,27 @@ use crate::{Cause, CpuRow, Table, TableError};
 const MAP_FOLDERS: [&str; 6] =
     [".", "x86", "arch/x86", "pmu-events/arch/x86", "perf/pmu-events/arch/x86", "tools/perf/pmu-events/arch/x86"];
 
-type Wanted<'a> = &'a dyn Fn(&str, &[CpuRow<'_>]) -> bool;
+/// Decides from a table's name and CPUs whether to load it.
+type TableFilter<'a> = &'a dyn Fn(&str, &[CpuRow<'_>]) -> bool;
 
 /// One load in progress.
-struct Harvest<'a> {
-    wanted: Wanted<'a>,
+struct Loader<'a> {
+    wanted: TableFilter<'a>,
     tables: Vec<Table>,
     names: HashSet<String>,
-    /// A table was there, but not wanted.
-    passed_over: bool,
+    /// Whether the filter refused a table. An empty result is then no error.
+    has_skipped_a_table: bool,
 }
 
-impl Harvest<'_> {
+impl Loader<'_> {
     fn wants(&mut self, table: &Table) -> bool {
         let is_wanted = (self.wanted)(table.name(), &table.cpus().collect::<Vec<_>>());
-        self.passed_over |= !is_wanted;
+        self.has_skipped_a_table |= !is_wanted;
         is_wanted
     }
 
     /// Keeps a valid table if it is wanted.
-    fn offer(&mut self, schema: &TableSchema, origin: &Path) -> Result<(), TableError> {
+    fn add_if_wanted(&mut self, schema: &TableSchema, origin: &Path) -> Result<(), TableError> {
         let table = Table::loaded(schema, origin);
         if !self.wants(&table) {
             return Ok(());
@@ -52,63 +53,65 @@ impl Harvest<'_> {
     }
 }
 
-pub(crate) fn load(path: &Path, wanted: Wanted<'_>) -> Result<Vec<Table>, TableError> {
-    let mut harvest = Harvest { wanted, tables: Vec::new(), names: HashSet::new(), passed_over: false };
+pub(crate) fn load(path: &Path, wanted: TableFilter<'_>) -> Result<Vec<Table>, TableError> {
+    let mut loader = Loader { wanted, tables: Vec::new(), names: HashSet::new(), has_skipped_a_table: false };
     if path.is_dir() {
-        load_folder(path, &mut harvest)?;
+        load_folder(path, &mut loader)?;
     } else {
-        load_file(file::read(path)?, &mut harvest)?;
+        load_file(file::read(path)?, &mut loader)?;
     }
-    if harvest.tables.is_empty() && !harvest.passed_over {
+    if loader.tables.is_empty() && !loader.has_skipped_a_table {
         return Err(TableError::whole(path, Cause::NoTables));
     }
-    Ok(harvest.tables)
+    Ok(loader.tables)
 }
 
-fn load_file(document: Document, harvest: &mut Harvest<'_>) -> Result<(), TableError> {
+fn load_file(document: Document, loader: &mut Loader<'_>) -> Result<(), TableError> {
     let is = |extension| file::has_extension(&document.path, extension);
     // A TOML table starts with its version or a comment, never with a bracket.
     let looks_like_json = document.text.trim_start().starts_with(['{', '[']);
     if is("toml") {
-        load_toml(&document, harvest)
+        load_toml(&document, loader)
     } else if is("json") || looks_like_json {
-        vendor::load_lone_file(document, harvest)
+        vendor::load_unmapped_file(document, loader)
     } else if is("csv") || mapfile::starts_with_header(&document.text) {
-        vendor::load_mapped(&document, harvest)
+        vendor::load_mapped(&document, loader)
     } else {
-        load_toml(&document, harvest)
+        load_toml(&document, loader)
     }
 }
 
-fn load_folder(folder: &Path, harvest: &mut Harvest<'_>) -> Result<(), TableError> {
+fn load_folder(folder: &Path, loader: &mut Loader<'_>) -> Result<(), TableError> {
     if let Some(map) = find_map(folder) {
-        return vendor::load_mapped(&file::read(&map)?, harvest);
+        return vendor::load_mapped(&file::read(&map)?, loader);
     }
     for path in file::list(folder, "toml")? {
-        load_toml(&file::read(&path)?, harvest)?;
+        load_toml(&file::read(&path)?, loader)?;
     }
     // Intel keeps a model's files one level down.
     let events = file::find(folder, "events").filter(|events| events.is_dir());
-    [Some(folder), events.as_deref()].into_iter().flatten().try_for_each(|at| vendor::load_lone_folder(at, harvest))
+    [Some(folder), events.as_deref()].into_iter().flatten().try_for_each(|at| vendor::load_unmapped_folder(at, loader))
 }
 
 fn find_map(folder: &Path) -> Option<PathBuf> {
     MAP_FOLDERS.iter().find_map(|below| file::find(folder, &format!("{below}/mapfile.csv")))
 }
 
-fn load_toml(document: &Document, harvest: &mut Harvest<'_>) -> Result<(), TableError> {
-    if heading(&document.text).is_some_and(|heading| !harvest.wants(&Table::loaded(&heading, &document.path))) {
+fn load_toml(document: &Document, loader: &mut Loader<'_>) -> Result<(), TableError> {
+    if parse_without_events(&document.text).is_some_and(|head| !loader.wants(&Table::loaded(&head, &document.path))) {
         return Ok(());
     }
-    harvest.offer(&document.parse_table()?, &document.path)
+    loader.add_if_wanted(&document.parse_table()?, &document.path)
 }
 
-/// A table's name and CPUs, if they can be had without parsing its events.
-fn heading(text: &str) -> Option<TableSchema> {
+/// A table's name and CPUs, if they can be read without parsing its events.
+fn parse_without_events(text: &str) -> Option<TableSchema> {
     let end = ["\n[portable]", "\n[precise]", "\n[[event]]"].iter().filter_map(|section| text.find(section)).min()?;
     let (head, rest) = text.split_at(end + 1);
     let mut sections = rest.lines().map(str::trim).filter(|line| line.starts_with('['));
-    sections
-        .all(|line| line.starts_with("[[event") || line == "[portable]" || line == "[precise]")
-        .then(|| parse_table(head).ok())?
+    // A later `[[cpu]]` or `[pmu]` section would be missing from the head.
+    if !sections.all(|line| line.starts_with("[[event") || line == "[portable]" || line == "[precise]") {
+        return None;
+    }
+    parse_table(head).ok()
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::assemble::assemble;
-use super::json::Listing;
+use super::json::EventList;
 use super::vendor_event::{CoreKind, VendorEvent};
-use super::{Harvest, file, mapfile};
+use super::{Loader, file, mapfile};
 use crate::cpu::{E_CORE, P_CORE};
 use crate::format::document::Document;
 use crate::format::error::Fault;
@@ -21,7 +21,7 @@ const LONGEST_STEM: usize = 100;
 
 /// The events of one model, from one file or several.
 #[derive(Default)]
-struct Model {
+struct ModelEvents {
     events: Vec<VendorEvent>,
     title: Option<String>,
     version: Option<String>,
@@ -29,17 +29,17 @@ struct Model {
     is_perfmon: bool,
 }
 
-impl Model {
-    fn read(document: Document) -> Result<Model, TableError> {
+impl ModelEvents {
+    fn read(document: Document) -> Result<ModelEvents, TableError> {
         let document = Rc::new(document);
-        Model::parse(&document).map_err(|fault| document.locate(fault))
+        ModelEvents::parse(&document).map_err(|fault| document.locate(fault))
     }
 
-    fn parse(document: &Rc<Document>) -> Result<Model, Fault> {
-        let listing = Listing::parse(&document.text)?;
+    fn parse(document: &Rc<Document>) -> Result<ModelEvents, Fault> {
+        let listing = EventList::parse(&document.text)?;
         let header = |key| listing.header.as_ref().map_or(Ok(None), |header| header.text(key));
         let events = listing.rows().filter_map(|row| row.and_then(|row| VendorEvent::read(&row, document)).transpose());
-        Ok(Model {
+        Ok(ModelEvents {
             events: events.collect::<Result<_, _>>()?,
             title: header("Info")?,
             version: header("Version")?,
@@ -47,8 +47,8 @@ impl Model {
         })
     }
 
-    /// Offers one table, or one for each core type that the events are marked with.
-    fn offer(&self, origin: &Path, cpus: &[CpuSchema], harvest: &mut Harvest<'_>) -> Result<(), TableError> {
+    /// Adds one table, or one for each core type that the events are marked with.
+    fn add_tables(&self, origin: &Path, cpus: &[CpuSchema], loader: &mut Loader<'_>) -> Result<(), TableError> {
         let is_present = |kind: &CoreKind| self.events.iter().any(|event| event.core == Some(*kind));
         let mut kinds: Vec<_> = CORE_KINDS.into_iter().filter(is_present).map(Some).collect();
         if kinds.len() < 2 {
@@ -60,11 +60,11 @@ impl Model {
             let belongs = |event: &&VendorEvent| kind.is_none() || event.core.is_none() || event.core == kind;
             let rows: Vec<_> = self.events.iter().filter(belongs).collect();
             if !rows.is_empty() {
-                let mut table = heading(origin, cpus, kind);
+                let mut table = empty_table(origin, cpus, kind);
                 table.title = self.title.clone().map(|title| placed(0, title));
                 table.sources = vec![placed(0, source.clone())];
                 assemble(&mut table, &rows, origin)?;
-                harvest.offer(&table, origin)?;
+                loader.add_if_wanted(&table, origin)?;
             }
         }
         Ok(())
@@ -82,7 +82,7 @@ fn table_name(path: &Path) -> String {
 }
 
 /// A table with its name and CPUs, and no events yet.
-fn heading(origin: &Path, cpus: &[CpuSchema], kind: Option<CoreKind>) -> TableSchema {
+fn empty_table(origin: &Path, cpus: &[CpuSchema], kind: Option<CoreKind>) -> TableSchema {
     let (suffix, core_type, native_model) = match kind {
         None => ("", None, None),
         Some(CoreKind::Performance) => ("-p", Some(P_CORE), None),
@@ -102,36 +102,37 @@ fn heading(origin: &Path, cpus: &[CpuSchema], kind: Option<CoreKind>) -> TableSc
 }
 
 /// Loads the tables that a map file names and that are present.
-pub fn load_mapped(map: &Document, harvest: &mut Harvest<'_>) -> Result<(), TableError> {
+pub fn load_mapped(map: &Document, loader: &mut Loader<'_>) -> Result<(), TableError> {
     let folder = map.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     for target in mapfile::parse(&map.text).map_err(|fault| map.locate(fault))? {
         let Some(path) = file::find(folder, &target.relative) else { continue };
         let cpus = target.cpus();
         // Only a folder's events show whether it is a hybrid's, so ask for each table it could give.
-        let kinds = CORE_KINDS.into_iter().filter(|_| path.is_dir()).map(Some).chain([None]);
-        if !kinds.map(|kind| Table::loaded(&heading(&path, &cpus, kind), &path)).any(|table| harvest.wants(&table)) {
+        let core_kinds: &[CoreKind] = if path.is_dir() { &CORE_KINDS } else { &[] };
+        let kinds = core_kinds.iter().copied().map(Some).chain([None]);
+        if !kinds.map(|kind| Table::loaded(&empty_table(&path, &cpus, kind), &path)).any(|table| loader.wants(&table)) {
             continue;
         }
-        let model = if path.is_dir() { read_folder(&path, harvest)? } else { Model::read(file::read(&path)?)? };
-        Model { version: model.version.or(target.version), ..model }.offer(&path, &cpus, harvest)?;
+        let model = if path.is_dir() { read_folder(&path, loader)? } else { ModelEvents::read(file::read(&path)?)? };
+        ModelEvents { version: model.version.or(target.version), ..model }.add_tables(&path, &cpus, loader)?;
     }
     Ok(())
 }
 
 /// Loads a JSON file as a table that matches no CPU.
-pub fn load_lone_file(document: Document, harvest: &mut Harvest<'_>) -> Result<(), TableError> {
+pub fn load_unmapped_file(document: Document, loader: &mut Loader<'_>) -> Result<(), TableError> {
     let path = document.path.clone();
-    Model::read(document)?.offer(&path, &[], harvest)
+    ModelEvents::read(document)?.add_tables(&path, &[], loader)
 }
 
 /// Loads a folder's JSON files as tables that match no CPU.
-pub fn load_lone_folder(folder: &Path, harvest: &mut Harvest<'_>) -> Result<(), TableError> {
-    read_folder(folder, harvest)?.offer(folder, &[], harvest)
+pub fn load_unmapped_folder(folder: &Path, loader: &mut Loader<'_>) -> Result<(), TableError> {
+    read_folder(folder, loader)?.add_tables(folder, &[], loader)
 }
 
-/// Joins the folder's files of Linux's layout. Any of Intel's layout is offered as its own table.
-fn read_folder(folder: &Path, harvest: &mut Harvest<'_>) -> Result<Model, TableError> {
-    let (mut joined, mut bytes) = (Model::default(), 0);
+/// Joins the folder's files of Linux's layout. Any of Intel's layout is added as its own table.
+fn read_folder(folder: &Path, loader: &mut Loader<'_>) -> Result<ModelEvents, TableError> {
+    let (mut joined, mut bytes) = (ModelEvents::default(), 0);
     for path in file::list(folder, "json")? {
         // These are the largest files, and hold no core event.
         if table_name(&path).split('-').any(|word| word == "uncore" || word == "metrics") {
@@ -139,14 +140,14 @@ fn read_folder(folder: &Path, harvest: &mut Harvest<'_>) -> Result<Model, TableE
         }
         let document = file::read(&path)?;
         let length = document.text.len() as u64;
-        let model = Model::read(document)?;
+        let model = ModelEvents::read(document)?;
         if model.is_perfmon {
-            model.offer(&path, &[], harvest)?;
+            model.add_tables(&path, &[], loader)?;
             continue;
         }
         bytes += length;
-        if bytes > file::MOST_BYTES {
-            return Err(TableError::whole(folder, Cause::TooLarge { limit: file::MOST_MIB, what: "MiB in one table" }));
+        if bytes > file::MAX_BYTES {
+            return Err(TableError::whole(folder, Cause::TooLarge { limit: file::MAX_MIB, what: "MiB in one table" }));
         }
         joined.events.extend(model.events);
     }

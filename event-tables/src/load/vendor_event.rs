@@ -123,7 +123,7 @@ fn numbers(row: &Object<'_>, key: &'static str, most: u64) -> Result<Vec<u64>, F
 
 /// The casts lose nothing: each number is read with its field's bound.
 fn encoding(row: &Object<'_>, name: &str) -> Result<Encoding, Fault> {
-    let selects = Selects {
+    let selects = EventSelects {
         codes: numbers(row, "EventCode", 0x3fff)?,
         umasks: numbers(row, "UMask", 0xffff)?,
         second_umask: number(row, "UMaskExt", 0xff)?.or(number(row, "UMask2", 0xff)?).unwrap_or(0),
@@ -165,14 +165,14 @@ fn encoding(row: &Object<'_>, name: &str) -> Result<Encoding, Fault> {
 }
 
 /// The ways to select an event. Lists of codes or of unit masks pair by position with the registers.
-struct Selects {
+struct EventSelects {
     codes: Vec<u64>,
     umasks: Vec<u64>,
     second_umask: u64,
     msrs: Vec<u64>,
 }
 
-impl Selects {
+impl EventSelects {
     fn at(&self, position: usize) -> (u16, u16) {
         let pick = |list: &[u64]| list.get(position).or(list.first()).copied().unwrap_or(0);
         (pick(&self.codes) as u16, (pick(&self.umasks) | self.second_umask << 8) as u16)
@@ -188,8 +188,11 @@ impl Selects {
     }
 
     fn first(&self) -> (u16, u16) {
-        // On Knights Landing some responses exist in the second register only.
-        self.second().filter(|_| self.msrs == [SECOND_OFFCORE_MSR]).unwrap_or(self.at(0))
+        // On Knights Landing some responses exist in the second offcore MSR only.
+        match self.second() {
+            Some(second) if self.msrs == [SECOND_OFFCORE_MSR] => second,
+            _ => self.at(0),
+        }
     }
 
     fn alternate(&self) -> Option<Alternate> {
@@ -218,7 +221,8 @@ fn read_counters(value: &Value, code: u16, umask: u16) -> Result<(u32, Option<u8
     ))
 }
 
-/// Files count the fixed counters from 0 or from 1, so the dummy codes are the better guide.
+/// The fixed counter's number from 0. Some files count from 0 and some from 1, so it is derived from
+/// the event's pseudo-encoding where there is one.
 fn fixed_number(stated: u64, code: u16, umask: u16) -> u64 {
     match (code, umask) {
         // Bonnell, Nehalem and Westmere, which count from 1.

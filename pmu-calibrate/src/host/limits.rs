@@ -41,21 +41,21 @@ pub(super) fn huge_page_bytes() -> Option<u64> {
         .then(|| text(folder.join("hpage_pmd_size")).parse().unwrap_or(2 << 20))
 }
 
-/// Half of what the machine, the control groups and the address space all leave free.
+/// Half of what the machine, the cgroups and the address space all leave free.
 #[allow(clippy::useless_conversion, reason = "a limit has 32 bits on some targets")]
 pub(super) fn spare_memory() -> u64 {
     let meminfo = text("/proc/meminfo");
     let free = field(&meminfo, "MemAvailable:").or_else(|| field(&meminfo, "MemFree:"));
     let free = free.map_or(UNKNOWN_MEMORY, |kib| kib * 1024);
-    let group = group_headroom(Path::new("/sys/fs/cgroup"), &text("/proc/self/cgroup"));
+    let group = cgroup_headroom(Path::new("/sys/fs/cgroup"), &text("/proc/self/cgroup"));
     let limits = [Resource::RLIMIT_AS, Resource::RLIMIT_DATA]
         .into_iter()
         .filter_map(|resource| Some(u64::from(getrlimit(resource).ok()?.0)));
     limits.chain(group).fold(free.min(isize::MAX as u64), u64::min) / 2
 }
 
-/// The least room under any memory limit of the groups in `membership` or their ancestors.
-fn group_headroom(root: &Path, membership: &str) -> Option<u64> {
+/// The least free memory under any limit of the cgroups in `membership` or of their ancestors.
+fn cgroup_headroom(root: &Path, membership: &str) -> Option<u64> {
     let headroom = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
         let (root, limit, used) = match controllers {
@@ -66,7 +66,7 @@ fn group_headroom(root: &Path, membership: &str) -> Option<u64> {
         let room = |group: &Path| {
             let folder = root.join(group);
             let limit: u64 = text(folder.join(limit)).parse().ok()?;
-            // The page cache is not counted, because the kernel gives it up.
+            // The page cache is not counted, because the kernel can reclaim it.
             Some(limit.saturating_sub(field(&text(folder.join("memory.stat")), used).unwrap_or(0)))
         };
         Path::new(group).ancestors().filter_map(room).min()
@@ -96,9 +96,9 @@ mod tests {
             ("a/memory.stat", "anon_thp 7\nanon 300\nfile 600\n"),
             ("memory/c/memory.limit_in_bytes", "500\n"),
         ]);
-        assert_eq!(group_headroom(root.path(), "0::/a/b"), Some(700));
-        assert_eq!(group_headroom(root.path(), "4:memory:/c\n0::/"), Some(500));
-        assert_eq!(group_headroom(root.path(), "0::/"), None);
+        assert_eq!(cgroup_headroom(root.path(), "0::/a/b"), Some(700));
+        assert_eq!(cgroup_headroom(root.path(), "4:memory:/c\n0::/"), Some(500));
+        assert_eq!(cgroup_headroom(root.path(), "0::/"), None);
     }
 
     #[test]

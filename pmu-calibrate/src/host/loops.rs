@@ -1,7 +1,7 @@
 //! The timed loops.
 //!
-//! Each is timed in many slices, far shorter than the scheduler's, and gives the median. Other
-//! work on the CPU then spoils a few slices and not the result.
+//! Each is timed in many slices, far shorter than a scheduler's time slice, and gives the median.
+//! Other work on the CPU then spoils a few slices and not the result.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! The bench that times this machine.
+//! The [`Bench`] that times this machine.
 
 mod limits;
 mod loops;
@@ -45,7 +45,7 @@ impl HostBench {
         }
     }
 
-    fn slot(&mut self, pages: Pages) -> &mut Option<Region> {
+    fn region_mut(&mut self, pages: Pages) -> &mut Option<Region> {
         match pages {
             Pages::Base => &mut self.base,
             Pages::Huge => &mut self.huge,
@@ -53,7 +53,7 @@ impl HostBench {
     }
 
     fn memory(&mut self, pages: Pages) -> &mut [u8] {
-        self.slot(pages).as_mut().expect("a region is reserved before it is timed").bytes()
+        self.region_mut(pages).as_mut().expect("a region is reserved before it is timed").bytes()
     }
 }
 
@@ -106,8 +106,8 @@ impl Bench for HostBench {
         loops::clock_hz()
     }
 
-    fn reserve(&mut self, pages: Pages, bytes: u64, patience: Duration) -> Result<(), Shortage> {
-        *self.slot(pages) = None;
+    fn reserve(&mut self, pages: Pages, bytes: u64, timeout: Duration) -> Result<(), Shortage> {
+        *self.region_mut(pages) = None;
         let page_bytes = match pages {
             Pages::Base => BASE_PAGE_BYTES,
             Pages::Huge => self.huge_page_bytes()?,
@@ -115,7 +115,7 @@ impl Bench for HostBench {
         if bytes > self.memory_bytes {
             return Err(Shortage::TooLarge { wanted: bytes, spare: self.memory_bytes });
         }
-        *self.slot(pages) = Some(Region::new(bytes as usize, page_bytes as usize, patience)?);
+        *self.region_mut(pages) = Some(Region::new(bytes as usize, page_bytes as usize, timeout)?);
         Ok(())
     }
 

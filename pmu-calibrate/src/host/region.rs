@@ -9,7 +9,7 @@ use memmap2::{Advice, MmapMut};
 use crate::Shortage;
 use crate::bench::BASE_PAGE_BYTES;
 
-/// The memory that is faulted in between looks at the time.
+/// How much memory is faulted in between two checks of the timeout.
 const BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Region {
@@ -19,7 +19,7 @@ pub(super) struct Region {
 }
 
 impl Region {
-    pub(super) fn new(bytes: usize, page_bytes: usize, patience: Duration) -> Result<Self, Shortage> {
+    pub(super) fn new(bytes: usize, page_bytes: usize, timeout: Duration) -> Result<Self, Shortage> {
         let map = MmapMut::map_anon(bytes + page_bytes).map_err(Shortage::Map)?;
         let address = map.as_ptr().addr();
         let start = address.next_multiple_of(page_bytes) - address;
@@ -27,11 +27,11 @@ impl Region {
         if huge {
             map.advise_range(Advice::HugePage, start, bytes).map_err(|_| Shortage::NoHugePages)?;
         } else {
-            // A kernel that refuses this advice has no huge pages to keep away.
+            // A kernel that refuses this advice has no transparent huge pages.
             let _ = map.advise(Advice::NoHugePage);
         }
         let mut region = Self { map, aligned: start..start + bytes };
-        region.fault_in(patience)?;
+        region.fault_in(timeout)?;
         if huge {
             let smaps = fs::read_to_string("/proc/self/smaps").unwrap_or_default();
             let first = (address + start) as u64;
@@ -49,15 +49,15 @@ impl Region {
         &mut self.map[self.aligned.clone()]
     }
 
-    /// Writes to every page, and gives up as soon as the pace shows that time will run out.
-    fn fault_in(&mut self, patience: Duration) -> Result<(), Shortage> {
+    /// Writes to every page, and gives up as soon as the rate so far predicts a timeout.
+    fn fault_in(&mut self, timeout: Duration) -> Result<(), Shortage> {
         let started = Instant::now();
         let wanted = self.aligned.len() as u64;
         let batches = self.aligned.len().div_ceil(BATCH_BYTES) as u32;
         for (done, batch) in (1..).zip(self.bytes().chunks_mut(BATCH_BYTES)) {
             batch.iter_mut().step_by(BASE_PAGE_BYTES as usize).for_each(|byte| *byte = 1);
             let spent = started.elapsed();
-            if done < batches && spent > patience / 8 && spent / done * batches > patience {
+            if done < batches && spent > timeout / 8 && spent / done * batches > timeout {
                 return Err(Shortage::TooSlow { wanted });
             }
         }

@@ -10,24 +10,24 @@ use fastrand::Rng;
 use crate::bench::BASE_PAGE_BYTES;
 use crate::chase;
 use crate::plan::{Plan, TLB_PAGES};
-use crate::statistics::{cost, median, quietest, spread_percent};
+use crate::statistics::{cost, interleaved_minima, median, spread_percent};
 use crate::{Bench, Calibration, Error, Latency, Level, Pages, Update};
 
 const SEED: u64 = 0x706d_7563_746c;
 const RUNS: usize = 9;
-/// The tries from which [`quietest`] makes its runs.
+/// How many timings [`interleaved_minima`] is given.
 const TRIES: usize = 80;
 const SWEEP_RUNS: usize = 5;
 
-// Seconds from the start after which a stage repeats no more. They leave room under 20 s for
-// the run in progress.
-const CLOCK_ENDS: u64 = 4;
-const ORDER_ENDS: u64 = 7;
-const TLB_ENDS: u64 = 9;
-const SWEEP_REPEATS_END: u64 = 11;
-const SWEEP_ENDS: u64 = 13;
-const UPDATES_END: u64 = 14;
-const HUGE_TLB_ENDS: u64 = 17;
+// Seconds from the start after which a stage begins no further repeat. The last leaves time for
+// the run in progress to end within 20 s.
+const CLOCK_DEADLINE: u64 = 4;
+const ORDER_DEADLINE: u64 = 7;
+const TLB_DEADLINE: u64 = 9;
+const SWEEP_REPEATS_DEADLINE: u64 = 11;
+const SWEEP_DEADLINE: u64 = 13;
+const UPDATES_DEADLINE: u64 = 14;
+const HUGE_TLB_DEADLINE: u64 = 17;
 
 /// How far a calibration has come. Nothing is being timed while it is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub fn calibrate(
     progress: &mut dyn FnMut(Progress) -> ControlFlow<()>,
 ) -> Result<Calibration, Error> {
     let plan = Plan::new(bench.cache_sizes(), bench.memory_bytes()).map_err(Error::Memory)?;
-    let result = Session {
+    let result = Calibrator {
         started: bench.now(),
         bench: &mut *bench,
         progress,
@@ -67,7 +67,7 @@ pub fn calibrate(
     result
 }
 
-struct Session<'a> {
+struct Calibrator<'a> {
     bench: &'a mut dyn Bench,
     progress: &'a mut dyn FnMut(Progress) -> ControlFlow<()>,
     plan: Plan,
@@ -83,7 +83,7 @@ struct Session<'a> {
     notes: Vec<String>,
 }
 
-impl Session<'_> {
+impl Calibrator<'_> {
     /// Memory, clock, TLB, updates and huge-page TLB, and each pass of the sweep.
     const STEPS: usize = 5 + SWEEP_RUNS;
 
@@ -92,8 +92,8 @@ impl Session<'_> {
         self.reserve()?;
 
         self.step("core clock")?;
-        let periods = self.repeat(TRIES, CLOCK_ENDS, |session| session.bench.clock_hz().recip())?;
-        let clocks: Vec<f64> = quietest(&periods).into_iter().map(f64::recip).collect();
+        let periods = self.repeat(TRIES, CLOCK_DEADLINE, |calibrator| calibrator.bench.clock_hz().recip())?;
+        let clocks: Vec<f64> = interleaved_minima(&periods).into_iter().map(f64::recip).collect();
         self.clock_hz = median(&clocks).round();
         if !self.clock_hz.is_normal() {
             return Err(Error::Clock);
@@ -140,14 +140,19 @@ impl Session<'_> {
         (self.started + Duration::from_secs(second)).saturating_sub(self.bench.now())
     }
 
-    fn may_repeat(&self, ends: u64) -> bool {
-        !self.bench.simulated() && !self.time_until(ends).is_zero()
+    fn may_repeat(&self, deadline: u64) -> bool {
+        !self.bench.simulated() && !self.time_until(deadline).is_zero()
     }
 
     /// The results of at least one and at most `runs` calls of `measure`.
-    fn repeat<T>(&mut self, runs: usize, ends: u64, mut measure: impl FnMut(&mut Self) -> T) -> Result<Vec<T>, Error> {
+    fn repeat<T>(
+        &mut self,
+        runs: usize,
+        deadline: u64,
+        mut measure: impl FnMut(&mut Self) -> T,
+    ) -> Result<Vec<T>, Error> {
         let mut results = vec![measure(self)];
-        while results.len() < runs && self.may_repeat(ends) {
+        while results.len() < runs && self.may_repeat(deadline) {
             self.report()?;
             results.push(measure(self));
         }
@@ -155,16 +160,16 @@ impl Session<'_> {
     }
 
     fn reserve(&mut self) -> Result<(), Error> {
-        const PATIENCE: Duration = Duration::from_secs(3);
-        // Where memory comes slowly, a smaller calibration is better than none.
-        while let Err(shortage) = self.bench.reserve(Pages::Base, self.plan.region_bytes, PATIENCE) {
+        const TIMEOUT: Duration = Duration::from_secs(3);
+        // If allocation fails or is too slow, try again with a smaller plan.
+        while let Err(shortage) = self.bench.reserve(Pages::Base, self.plan.region_bytes, TIMEOUT) {
             match Plan::new(self.bench.cache_sizes(), 2 * self.plan.region_bytes) {
-                Ok(smaller) if !self.time_until(TLB_ENDS).is_zero() => self.plan = smaller,
+                Ok(smaller) if !self.time_until(TLB_DEADLINE).is_zero() => self.plan = smaller,
                 _ => return Err(Error::Memory(shortage)),
             }
         }
         let granted = self.bench.huge_page_bytes().and_then(|page_bytes| {
-            self.bench.reserve(Pages::Huge, self.plan.region_bytes, PATIENCE).map(|()| page_bytes)
+            self.bench.reserve(Pages::Huge, self.plan.region_bytes, TIMEOUT).map(|()| page_bytes)
         });
         match granted {
             Ok(page_bytes) => self.huge_bytes = Some(page_bytes),
@@ -185,11 +190,11 @@ impl Session<'_> {
         let mut runs = vec![Vec::new(); sizes.len()];
         for pass in 0..SWEEP_RUNS {
             self.step("latency against size")?;
-            if pass > 0 && !self.may_repeat(SWEEP_REPEATS_END) {
+            if pass > 0 && !self.may_repeat(SWEEP_REPEATS_DEADLINE) {
                 continue;
             }
             for (&bytes, runs) in sizes.iter().zip(&mut runs) {
-                if self.time_until(SWEEP_ENDS).is_zero() {
+                if self.time_until(SWEEP_DEADLINE).is_zero() {
                     break;
                 }
                 self.report()?;
@@ -240,8 +245,9 @@ impl Session<'_> {
         let huge = self.huge_bytes.map(|page_bytes| (Pages::Huge, page_bytes));
         let mut updates = Vec::new();
         for (kind, page_bytes) in [(Pages::Base, BASE_PAGE_BYTES)].into_iter().chain(huge) {
-            let runs =
-                self.repeat(RUNS, UPDATES_END, |session| session.bench.update(kind, table_bytes, session.rng.u64(..)))?;
+            let runs = self.repeat(RUNS, UPDATES_DEADLINE, |calibrator| {
+                calibrator.bench.update(kind, table_bytes, calibrator.rng.u64(..))
+            })?;
             updates.push(Update { page_bytes, table_bytes, cost: cost(&runs, self.clock_hz) });
         }
         Ok(updates)

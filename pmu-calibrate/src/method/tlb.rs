@@ -2,50 +2,54 @@
 
 use std::time::Duration;
 
-use super::{HUGE_TLB_ENDS, ORDER_ENDS, Session, TLB_ENDS, TRIES, UPDATES_END};
+use super::{Calibrator, HUGE_TLB_DEADLINE, ORDER_DEADLINE, TLB_DEADLINE, TRIES, UPDATES_DEADLINE};
 use crate::bench::BASE_PAGE_BYTES;
 use crate::chase::{self, TwoOrders};
 use crate::report::size;
-use crate::statistics::{cost, median, quietest, rounded};
+use crate::statistics::{cost, interleaved_minima, median, rounded};
 use crate::{Error, Pages, Shortage, TlbMethod, TlbMiss};
 
-/// The pages that two orders visit. With more, their lines spill from a cache that is shared
+/// The most pages for [`TlbMethod::VisitOrder`]. With more, their lines spill from a cache that is shared
 /// with other work, and the noise of main memory hides the penalty.
 const ORDER_PAGES: u32 = 8192;
 
-/// Tries enough for a yes or a no.
+/// The timings for a test that needs only a yes or a no.
 const FEW_TRIES: usize = 10;
 
 /// Overflowing a TLB of huge pages is not worth more memory than this.
 const LARGEST_HUGE_REGION: u64 = 8 << 30;
 
-impl Session<'_> {
-    /// Runs of how much longer the first of two chases takes than the second.
+impl Calibrator<'_> {
+    /// For each run, how much longer the first of two chases takes than the second.
     fn differences(
         &mut self,
         tries: usize,
-        ends: u64,
+        deadline: u64,
         both: impl FnMut(&mut Self) -> (f64, f64),
     ) -> Result<Vec<f64>, Error> {
-        let (first, second): (Vec<_>, Vec<_>) = self.repeat(tries, ends, both)?.into_iter().unzip();
-        Ok(quietest(&first).iter().zip(quietest(&second)).map(|(first, second)| first - second).collect())
+        let (first, second): (Vec<_>, Vec<_>) = self.repeat(tries, deadline, both)?.into_iter().unzip();
+        Ok(interleaved_minima(&first)
+            .iter()
+            .zip(interleaved_minima(&second))
+            .map(|(first, second)| first - second)
+            .collect())
     }
 
     /// Runs of [`TlbMethod::VisitOrder`], in nanoseconds a miss.
-    fn order_runs(&mut self, pages: u32, page_bytes: u64, tries: usize, ends: u64) -> Result<Vec<f64>, Error> {
+    fn order_runs(&mut self, pages: u32, page_bytes: u64, tries: usize, deadline: u64) -> Result<Vec<f64>, Error> {
         let kind = if page_bytes == BASE_PAGE_BYTES { Pages::Base } else { Pages::Huge };
-        let runs = self.differences(tries, ends, |session| {
-            let TwoOrders { scattered, grouped } = TwoOrders::new(pages, page_bytes, &mut session.rng);
-            (session.bench.chase(kind, &scattered), session.bench.chase(kind, &grouped))
+        let runs = self.differences(tries, deadline, |calibrator| {
+            let TwoOrders { scattered, grouped } = TwoOrders::new(pages, page_bytes, &mut calibrator.rng);
+            (calibrator.bench.chase(kind, &scattered), calibrator.bench.chase(kind, &grouped))
         })?;
         Ok(runs.iter().map(|extra| extra / TwoOrders::EXTRA_MISSES).collect())
     }
 
     /// Runs of [`TlbMethod::PageSizes`], in nanoseconds a miss.
     fn page_size_runs(&mut self) -> Result<Vec<f64>, Error> {
-        self.differences(TRIES, TLB_ENDS, |session| {
-            let lines = chase::line_per_page(session.plan.tlb_pages, &mut session.rng);
-            (session.bench.chase(Pages::Base, &lines), session.bench.chase(Pages::Huge, &lines))
+        self.differences(TRIES, TLB_DEADLINE, |calibrator| {
+            let lines = chase::line_per_page(calibrator.plan.tlb_pages, &mut calibrator.rng);
+            (calibrator.bench.chase(Pages::Base, &lines), calibrator.bench.chase(Pages::Huge, &lines))
         })
     }
 
@@ -65,18 +69,18 @@ impl Session<'_> {
     /// Whether loads from one huge page miss the first TLB, as they do when a hypervisor backs
     /// it with small pages. Both chases fit any L1 cache, so nothing else sets them apart.
     fn huge_pages_splinter(&mut self) -> Result<bool, Error> {
-        const TELLING_CYCLES: f64 = 2.0;
-        let runs = self.differences(FEW_TRIES, TLB_ENDS, |session| {
-            let (apart, together) = chase::apart_and_together(&mut session.rng);
-            (session.bench.chase(Pages::Huge, &apart), session.bench.chase(Pages::Huge, &together))
+        const THRESHOLD_CYCLES: f64 = 2.0;
+        let runs = self.differences(FEW_TRIES, TLB_DEADLINE, |calibrator| {
+            let (apart, together) = chase::spread_and_packed(&mut calibrator.rng);
+            (calibrator.bench.chase(Pages::Huge, &apart), calibrator.bench.chase(Pages::Huge, &together))
         })?;
-        Ok(cost(&runs, self.clock_hz).cycles >= TELLING_CYCLES)
+        Ok(cost(&runs, self.clock_hz).cycles >= THRESHOLD_CYCLES)
     }
 
     /// The penalties on 4 KiB pages, the most trusted first.
     pub(super) fn base_tlb_misses(&mut self) -> Result<Vec<TlbMiss>, Error> {
         let pages = self.plan.tlb_pages.min(ORDER_PAGES);
-        let runs = self.order_runs(pages, BASE_PAGE_BYTES, 2 * TRIES, ORDER_ENDS)?;
+        let runs = self.order_runs(pages, BASE_PAGE_BYTES, 2 * TRIES, ORDER_DEADLINE)?;
         let by_order = self.tlb_miss(&runs, TlbMethod::VisitOrder, pages, BASE_PAGE_BYTES);
         let mut by_size = None;
         if self.huge_bytes.is_some() {
@@ -91,7 +95,7 @@ impl Session<'_> {
                  latencies of large sizes include TLB misses."
                     .into(),
             );
-            // A part of the penalty may check the whole, but must not stand in for it.
+            // Comparing page sizes then gives too low a penalty, so it is kept only as a cross-check.
             by_order.into_iter().chain(by_order.and(by_size)).collect()
         } else {
             by_size.into_iter().chain(by_order).collect()
@@ -105,8 +109,8 @@ impl Session<'_> {
     /// The fewest 4 KiB pages, in powers of two, that cost at least half of the full penalty.
     /// No TLB has more entries for huge pages than for these.
     fn pages_to_overflow(&mut self) -> Result<u32, Error> {
-        let penalty = |session: &mut Self, pages| {
-            session.order_runs(pages, BASE_PAGE_BYTES, FEW_TRIES, UPDATES_END).map(|runs| median(&runs))
+        let penalty = |calibrator: &mut Self, pages| {
+            calibrator.order_runs(pages, BASE_PAGE_BYTES, FEW_TRIES, UPDATES_DEADLINE).map(|runs| median(&runs))
         };
         let mut pages = self.plan.tlb_pages.min(ORDER_PAGES);
         let full = penalty(self, pages)?;
@@ -130,15 +134,15 @@ impl Session<'_> {
         let reserved = if wanted > spare {
             Err(Shortage::TooLarge { wanted, spare })
         } else {
-            let patience = self.time_until(HUGE_TLB_ENDS - 1).min(Duration::from_secs(5));
-            self.bench.reserve(Pages::Huge, wanted, patience)
+            let timeout = self.time_until(HUGE_TLB_DEADLINE - 1).min(Duration::from_secs(5));
+            self.bench.reserve(Pages::Huge, wanted, timeout)
         };
         let reason = match reserved {
             Err(shortage) => {
                 format!("it takes {pages} of them to overflow the TLB, and {shortage}")
             }
             Ok(()) => {
-                let runs = self.order_runs(pages, page_bytes, TRIES, HUGE_TLB_ENDS)?;
+                let runs = self.order_runs(pages, page_bytes, TRIES, HUGE_TLB_DEADLINE)?;
                 match self.tlb_miss(&runs, TlbMethod::VisitOrder, pages, page_bytes) {
                     None => "none stood out from the noise".into(),
                     miss => return Ok(miss),

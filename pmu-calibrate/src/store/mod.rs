@@ -15,6 +15,7 @@ use crate::{Calibration, Error};
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// A folder of calibrations.
+#[doc(alias = "CalibrationFolder")]
 #[derive(Clone, Debug)]
 pub struct Store {
     folder: PathBuf,
@@ -87,7 +88,7 @@ impl Store {
         let words = cpu_identity.split(|c: char| !c.is_ascii_alphanumeric());
         let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
         name.truncate(96);
-        // FNV-1a keeps apart identities that differ only in what the name drops.
+        // An FNV-1a hash separates identities that differ only in the characters removed above.
         let hash =
             cpu_identity.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
         let kind = if simulated { "simulated" } else { "calibration" };

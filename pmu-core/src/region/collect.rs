@@ -1,4 +1,4 @@
-//! The other side of the markers: tells a program what to count, and reads its threads' files.
+//! Tells a program's markers what to count, and reads the files that its threads write.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
-use super::file::{self, MOST_COLUMNS, MOST_REGIONS, column, header, record};
+use super::file::{self, MAX_COLUMNS, MAX_REGIONS, column, header, record};
 use super::{EVENTS_VARIABLE, FOLDER_VARIABLE};
 use crate::snapshot::{Method, State};
 
@@ -17,7 +17,7 @@ use crate::snapshot::{Method, State};
 pub struct Distribution {
     /// The sum over all calls.
     pub total: u64,
-    /// The least and the most in one call.
+    /// The minimum and maximum of one call.
     pub range: Option<(u64, u64)>,
     /// Why the total is not exact, if it is not.
     pub state: State,
@@ -33,7 +33,7 @@ impl Distribution {
             *seen += calls as f64;
             Some(*seen)
         });
-        Some(file::middle(reached.position(|seen| seen >= rank)?).max(least).min(most))
+        Some(file::bucket_middle(reached.position(|seen| seen >= rank)?).max(least).min(most))
     }
 
     /// Adds other calls of the same region.
@@ -47,7 +47,8 @@ impl Distribution {
     }
 }
 
-/// One region of one thread.
+/// The counts of one region of one thread.
+#[doc(alias = "RegionCounts")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RegionTally {
@@ -67,7 +68,8 @@ pub struct ThreadRegions {
     pub thread: u64,
     /// Its regions, each after the one that encloses it.
     pub regions: Vec<RegionTally>,
-    /// For each column, what an empty region counts, which every call includes.
+    /// For each column, the marker overhead: what an empty region counts. Every call includes it.
+    #[doc(alias = "overhead")]
     pub costs: Vec<Option<u64>>,
     /// For each column, how it was read.
     pub methods: Vec<Method>,
@@ -75,7 +77,7 @@ pub struct ThreadRegions {
     pub user_only: Vec<bool>,
     /// What went wrong, a sentence each.
     pub problems: Vec<String>,
-    /// False if it ran regions that are not among `regions`, and that other threads may have.
+    /// False if some of the thread's regions were not counted, so that totals over threads are too low.
     pub is_whole: bool,
 }
 
@@ -92,14 +94,18 @@ fn words(file: &File, start: usize, count: usize) -> io::Result<Vec<u64>> {
 }
 
 fn distribution(words: &[u64], flags: u64, calls: u64) -> Distribution {
-    let state = match words[column::LOST] {
-        _ if flags & file::LACKS_COUNTER != 0 => State::Lost,
-        _ if flags & file::IS_OPEN == 0 => State::Unsupported,
-        0 => State::Ok,
-        lost if lost < calls => State::AtLeast,
-        _ => State::Lost,
+    let state = if flags & file::NO_FREE_COUNTER != 0 {
+        State::Lost
+    } else if flags & file::IS_OPEN == 0 {
+        State::Unsupported
+    } else {
+        match words[column::LOST] {
+            0 => State::Ok,
+            lost if lost < calls => State::AtLeast,
+            _ => State::Lost,
+        }
     };
-    let range = (words[column::LEAST] != 0).then(|| (!words[column::LEAST], words[column::MOST]));
+    let range = (words[column::INVERTED_MIN] != 0).then(|| (!words[column::INVERTED_MIN], words[column::MAX]));
     Distribution { total: words[column::TOTAL], range, state, buckets: words[column::BUCKETS..].to_vec() }
 }
 
@@ -119,7 +125,8 @@ impl Collector {
         self.read_folder(false, take)
     }
 
-    /// The same while the program runs, for the threads that have ended. Their files are removed.
+    /// As [`Self::collect`] while the program runs, for the threads that have ended.
+    /// Their files are removed.
     pub fn collect_ended(&self, take: impl FnMut(ThreadRegions)) -> io::Result<()> {
         self.read_folder(true, take)
     }
@@ -150,14 +157,14 @@ impl Collector {
         Ok(())
     }
 
-    fn width(&self) -> usize {
-        (1 + self.events.lines().count()).min(MOST_COLUMNS)
+    fn column_count(&self) -> usize {
+        (1 + self.events.lines().count()).min(MAX_COLUMNS)
     }
 
     fn failed_thread(&self, path: &Path) -> Option<ThreadRegions> {
         let (error, thread) = path.file_name()?.to_str()?.strip_prefix(file::FAILURE_PREFIX)?.split_once('-')?;
         let problem = match Errno::from_raw(error.parse().ok()?) {
-            Errno::ENOSPC => self.lack_of_space(),
+            Errno::ENOSPC => self.no_space_message(),
             Errno::EMFILE => {
                 "some threads were not counted: the program has no descriptor left; raise `ulimit -n`".to_owned()
             }
@@ -166,15 +173,15 @@ impl Collector {
         Some(ThreadRegions {
             thread: thread.parse().ok()?,
             regions: Vec::new(),
-            costs: vec![None; self.width()],
-            methods: vec![Method::Rdpmc; self.width()],
-            user_only: vec![false; self.width()],
+            costs: vec![None; self.column_count()],
+            methods: vec![Method::Rdpmc; self.column_count()],
+            user_only: vec![false; self.column_count()],
             problems: vec![problem],
             is_whole: false,
         })
     }
 
-    fn lack_of_space(&self) -> String {
+    fn no_space_message(&self) -> String {
         let parent = self.folder.parent().unwrap_or(&self.folder);
         format!("some regions were not counted: {} is full; free some space there", parent.display())
     }
@@ -183,15 +190,19 @@ impl Collector {
         if head[header::VERSION] != file::VERSION {
             return Err(io::Error::other("the program's pmuctl library is newer than this pmuctl; use a newer one"));
         }
-        let width = self.width();
+        let column_count = self.column_count();
         let damaged = || io::Error::other("the program overwrote the record of its regions");
-        if head[header::COLUMNS] != width as u64 || head[header::REGIONS] > MOST_REGIONS as u64 {
+        if head[header::COLUMNS] != column_count as u64 || head[header::REGIONS] > MAX_REGIONS as u64 {
             return Err(damaged());
         }
-        let flags = &head[header::FLAGS..][..width];
+        let flags = &head[header::FLAGS..][..column_count];
         let mut regions: Vec<RegionTally> = Vec::new();
         for number in 0..head[header::REGIONS] as usize {
-            let words = words(file, file::record_at(number, width), record::COLUMNS + width * column::LENGTH)?;
+            let words = words(
+                file,
+                file::record_offset(number, column_count),
+                record::COLUMNS + column_count * column::LENGTH,
+            )?;
             let mut path = match (words[record::PARENT] as usize).checked_sub(1) {
                 Some(parent) => regions.get(parent).ok_or_else(damaged)?.path.clone(),
                 None => Vec::new(),
@@ -205,9 +216,9 @@ impl Collector {
                 columns: columns.map(|(words, &flags)| distribution(words, flags, calls)).collect(),
             });
         }
-        let overflow = match flags[0] & file::LACKS_SPACE {
+        let overflow = match flags[0] & file::NO_SPACE {
             0 => "some regions were not counted: a thread has room for 256, nested 32 deep".to_owned(),
-            _ => self.lack_of_space(),
+            _ => self.no_space_message(),
         };
         let problems = [
             (head[header::OVERFLOWS], overflow.as_str()),
@@ -221,7 +232,7 @@ impl Collector {
             regions,
             costs: flags
                 .iter()
-                .zip(&head[header::COSTS..])
+                .zip(&head[header::OVERHEADS..])
                 .map(|(flags, &cost)| (flags & file::IS_OPEN != 0).then_some(cost))
                 .collect(),
             methods: flags

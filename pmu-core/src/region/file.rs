@@ -5,14 +5,14 @@
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"pmuctlRG");
 pub const VERSION: u64 = 1;
-pub const MOST_REGIONS: usize = 256;
-pub const DEEPEST: usize = 32;
+pub const MAX_REGIONS: usize = 256;
+pub const MAX_DEPTH: usize = 32;
 /// The time-stamp counter, then up to 16 events.
-pub const MOST_COLUMNS: usize = 17;
+pub const MAX_COLUMNS: usize = 17;
 
 /// Positions in the header.
 pub mod header {
-    use super::MOST_COLUMNS;
+    use super::MAX_COLUMNS;
 
     pub const MAGIC: usize = 0;
     pub const VERSION: usize = 1;
@@ -27,24 +27,24 @@ pub mod header {
     pub const DEPTH: usize = 7;
     /// For each column, its flags.
     pub const FLAGS: usize = 8;
-    /// For each column, what an empty region counts.
-    pub const COSTS: usize = FLAGS + MOST_COLUMNS;
+    /// For each column, the marker overhead: what an empty region counts.
+    pub const OVERHEADS: usize = FLAGS + MAX_COLUMNS;
     /// Why an event could not be opened.
-    pub const MESSAGE: usize = COSTS + MOST_COLUMNS;
+    pub const MESSAGE: usize = OVERHEADS + MAX_COLUMNS;
     pub const LENGTH: usize = MESSAGE + 48;
 }
 
 pub const IS_OPEN: u64 = 1;
 pub const IS_USER_ONLY: u64 = 2;
 pub const USES_RDPMC: u64 = 4;
-pub const LACKS_COUNTER: u64 = 8;
+pub const NO_FREE_COUNTER: u64 = 8;
 /// In the first column's flags: the thread has ended, and its file can be read and removed.
 pub const HAS_ENDED: u64 = 16;
 /// In the first column's flags: the file system had no room for some region.
-pub const LACKS_SPACE: u64 = 32;
+pub const NO_SPACE: u64 = 32;
 
-/// A thread that cannot have a file leaves a folder, which takes no descriptor and no space. It is
-/// named with this, the error's number, a dash and the thread's number.
+/// A thread that cannot create its file creates a folder, which needs no file descriptor and no data
+/// block. Its name is this prefix, the errno, a dash and the thread ID.
 pub const FAILURE_PREFIX: &str = "failed-";
 
 /// Positions in a region's record.
@@ -60,20 +60,21 @@ pub mod record {
 /// Positions in one column of a record.
 pub mod column {
     pub const TOTAL: usize = 0;
-    /// The least, with every bit flipped, so that a fresh zero is the greatest.
-    pub const LEAST: usize = 1;
-    pub const MOST: usize = 2;
+    /// The minimum with every bit inverted, so that the file's initial zero means `u64::MAX`.
+    pub const INVERTED_MIN: usize = 1;
+    pub const MAX: usize = 2;
     /// Calls whose count could not be read.
     pub const LOST: usize = 3;
     pub const BUCKETS: usize = 4;
     pub const LENGTH: usize = BUCKETS + 252;
 }
 
-pub const fn record_at(region: usize, columns: usize) -> usize {
+pub const fn record_offset(region: usize, columns: usize) -> usize {
     header::LENGTH + region * (record::COLUMNS + columns * column::LENGTH)
 }
 
-/// Counts below 8 have a bucket each. Above, there are four to each doubling.
+/// The histogram bucket of a count. Counts below 8 have a bucket each. Above, there are four
+/// for each power of two.
 #[inline]
 pub fn bucket(count: u64) -> usize {
     let shift = (count | 4).ilog2() - 2;
@@ -81,7 +82,7 @@ pub fn bucket(count: u64) -> usize {
 }
 
 /// The middle of a bucket.
-pub fn middle(bucket: usize) -> u64 {
+pub fn bucket_middle(bucket: usize) -> u64 {
     let shift = (bucket / 4).max(1) - 1;
     (((bucket - 4 * shift) as u64) << shift) + ((1 << shift) - 1) / 2
 }
@@ -105,7 +106,7 @@ mod tests {
     fn a_bucket_stands_for_its_counts_within_an_eighth() {
         for count in (0..5_000).chain((0..64).flat_map(|shift| [1 << shift, u64::MAX >> shift])) {
             assert!(bucket(count) < column::LENGTH - column::BUCKETS);
-            assert!(middle(bucket(count)).abs_diff(count) <= count / 8 + u64::from(count > 7), "{count}");
+            assert!(bucket_middle(bucket(count)).abs_diff(count) <= count / 8 + u64::from(count > 7), "{count}");
         }
     }
 }

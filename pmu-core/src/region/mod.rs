@@ -29,7 +29,7 @@ const FOLDER_VARIABLE: &str = "PMUCTL_REGIONS";
 /// The events, one on each line.
 const EVENTS_VARIABLE: &str = "PMUCTL_REGION_EVENTS";
 
-const COST_TRIALS: usize = 16;
+const OVERHEAD_TRIALS: usize = 16;
 
 const OFF: u8 = 0;
 const UNDECIDED: u8 = 1;
@@ -67,13 +67,14 @@ impl Drop for Region<'_> {
     }
 }
 
-/// Whether markers may have work to do. False once the first has found that pmuctl is not there.
+/// Whether markers may be counted. False once the first marker has found that the program does not
+/// run under pmuctl.
 #[inline(always)]
 pub fn is_active() -> bool {
     MODE.load(Ordering::Relaxed) != OFF
 }
 
-/// Begins a region that no scope encloses.
+/// Begins a region, which [`end`] must end. Use [`region`] to end it with a scope.
 #[inline]
 pub fn begin(name: &[u8]) {
     if is_active() {
@@ -114,7 +115,7 @@ fn record(name: &[u8], action: impl Fn(&mut Recorder, &[u8]) + Copy) {
 #[cold]
 fn start() {
     // A program with more privilege than its caller must not create files where the caller says.
-    let folder = std::env::var_os(FOLDER_VARIABLE).filter(|_| !crate::sys::is_privileged_exec());
+    let folder = if crate::sys::is_privileged_exec() { None } else { std::env::var_os(FOLDER_VARIABLE) };
     MODE.store(if folder.is_some() { ON } else { OFF }, Ordering::Relaxed);
     with_recording(|recording| {
         let events = std::env::var(EVENTS_VARIABLE).unwrap_or_default();
@@ -123,11 +124,11 @@ fn start() {
         });
         *recording = recorder.map_or(Recording::Failed, |recorder| Recording::Running(Box::new(recorder)));
     });
-    // The markers' own cost is what an empty region counts, by the same way in as any other.
-    (0..COST_TRIALS).for_each(|_| drop(region("cost")));
+    // Measure the marker overhead with an empty region, through the same calls that a program makes.
+    (0..OVERHEAD_TRIALS).for_each(|_| drop(region("cost")));
     with_recording(|recording| {
         if let Recording::Running(recorder) = recording {
-            recorder.keep_as_cost();
+            recorder.store_marker_overhead();
         }
     });
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{self, Ordering};
 
 use event_tables::Catalog;
 
-use super::file::{self, DEEPEST, MOST_COLUMNS, MOST_REGIONS, column, header, record};
+use super::file::{self, MAX_COLUMNS, MAX_DEPTH, MAX_REGIONS, column, header, record};
 use crate::cpu::Processor;
 use crate::error::{Error, errno};
 use crate::event::Event;
@@ -18,10 +18,11 @@ use crate::sys::{Linux, SharedWords, with_more_descriptors};
 
 const NAME_BYTES: usize = 8 * record::NAME_WORDS;
 
-type Marks = [Option<u64>; MOST_COLUMNS];
+/// The time-stamp counter, then each open event. `None` is a failed read.
+type Readings = [Option<u64>; MAX_COLUMNS];
 
-/// What finds a region again without reading its record.
-struct Node {
+/// A region in the thread's tree of regions. The tree finds a region by name without reading the file.
+struct RegionNode {
     parent: usize,
     name: [u8; NAME_BYTES],
     length: usize,
@@ -34,39 +35,40 @@ pub(super) struct Recorder {
     counters: ThreadCounters,
     /// For each event of the counters, its column.
     columns: Vec<usize>,
-    width: usize,
+    column_count: usize,
     words: SharedWords,
     /// Node 0 is the thread itself; region `n` is node `n + 1`.
-    nodes: Vec<Node>,
-    inside: usize,
+    nodes: Vec<RegionNode>,
+    /// The node of the innermost open region.
+    current: usize,
     /// The counts at the start of each open region, the outermost first.
-    starts: Vec<Marks>,
+    starts: Vec<Readings>,
     /// Open regions that there was no room for.
-    uncounted: usize,
+    uncounted_depth: usize,
 }
 
-fn node(parent: usize, name: &[u8], sibling: Option<usize>) -> Node {
-    let mut node = Node { parent, name: [0; NAME_BYTES], length: name.len(), sibling, child: None };
+fn new_node(parent: usize, name: &[u8], sibling: Option<usize>) -> RegionNode {
+    let mut node = RegionNode { parent, name: [0; NAME_BYTES], length: name.len(), sibling, child: None };
     node.name[..name.len()].copy_from_slice(name);
     node
 }
 
-fn cut(name: &[u8]) -> &[u8] {
+fn truncated(name: &[u8]) -> &[u8] {
     &name[..name.len().min(NAME_BYTES)]
 }
 
 /// A new file for the calling thread, with room for its header and first region.
-fn create(folder: &Path, thread: i32, width: usize) -> io::Result<SharedWords> {
-    // A thread's number comes back after an exec, or when the numbers wrap.
+fn create(folder: &Path, thread: i32, column_count: usize) -> io::Result<SharedWords> {
+    // A thread ID is reused after an exec, or when the IDs wrap, so the name may be taken.
     let open = |attempt| with_more_descriptors(|| File::create_new(folder.join(format!("{thread}-{attempt}"))));
     let is_taken = |file: &io::Result<File>| file.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists);
     let opened = (0..).map(open).find(|file| !is_taken(file)).expect("the attempts never end")?;
-    SharedWords::create(&opened, file::record_at(MOST_REGIONS, width), file::record_at(1, width))
+    SharedWords::create(&opened, file::record_offset(MAX_REGIONS, column_count), file::record_offset(1, column_count))
 }
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        // The child of a fork shares its parent's file.
+        // The child of a fork shares its parent's file, and must not mark it as ended.
         if self.is_in_its_process() {
             atomic::fence(Ordering::Release);
             self.words[header::FLAGS] |= file::HAS_ENDED;
@@ -76,30 +78,30 @@ impl Drop for Recorder {
 
 impl Recorder {
     pub fn start(folder: &Path, events: &str) -> io::Result<Recorder> {
-        let events: Vec<&str> = events.lines().take(MOST_COLUMNS - 1).collect();
-        let (thread, width) = (nix::unistd::gettid().as_raw(), 1 + events.len());
-        let words = create(folder, thread, width).inspect_err(|error| {
-            // If this fails too, only the log tells.
+        let events: Vec<&str> = events.lines().take(MAX_COLUMNS - 1).collect();
+        let (thread, column_count) = (nix::unistd::gettid().as_raw(), 1 + events.len());
+        let words = create(folder, thread, column_count).inspect_err(|error| {
+            // If the folder cannot be made either, the failure is only logged.
             let _ = fs::create_dir(folder.join(format!("{}{}-{thread}", file::FAILURE_PREFIX, errno(error) as i32)));
         })?;
-        let mut nodes = Vec::with_capacity(1 + MOST_REGIONS);
-        nodes.push(node(0, b"", None));
-        let starts = Vec::with_capacity(DEEPEST);
+        let mut nodes = Vec::with_capacity(1 + MAX_REGIONS);
+        nodes.push(new_node(0, b"", None));
+        let starts = Vec::with_capacity(MAX_DEPTH);
         let mut recorder = Recorder {
             counters: ThreadCounters::none(),
             columns: Vec::new(),
-            width,
+            column_count,
             words,
             nodes,
-            inside: 0,
+            current: 0,
             starts,
-            uncounted: 0,
+            uncounted_depth: 0,
         };
         recorder.open_events(&events);
         for (at, word) in [
             (header::VERSION, file::VERSION),
             (header::THREAD, thread as u64),
-            (header::COLUMNS, width as u64),
+            (header::COLUMNS, column_count as u64),
             (header::MAGIC, file::MAGIC),
         ] {
             recorder.words[at] = word;
@@ -129,7 +131,7 @@ impl Recorder {
                 }
                 Err(error) => {
                     self.words[header::FLAGS + column] =
-                        if matches!(error, Error::NoFreeCounter(_)) { file::LACKS_COUNTER } else { 0 };
+                        if matches!(error, Error::NoFreeCounter(_)) { file::NO_FREE_COUNTER } else { 0 };
                     let message = &mut self.words[header::MESSAGE..header::LENGTH];
                     message.fill(0);
                     file::write_text(message, error.to_string().as_bytes());
@@ -138,12 +140,12 @@ impl Recorder {
         }
     }
 
-    /// Takes the one region so far for empty: notes the least that it counted, and forgets it.
-    pub fn keep_as_cost(&mut self) {
-        let (first, second) = (file::record_at(0, self.width), file::record_at(1, self.width));
-        for at in 0..self.width {
-            let least = self.words[first + record::COLUMNS + at * column::LENGTH + column::LEAST];
-            self.words[header::COSTS + at] = if least == 0 { 0 } else { !least };
+    /// Stores the calibration region's minimum as the marker overhead, then deletes that region.
+    pub fn store_marker_overhead(&mut self) {
+        let (first, second) = (file::record_offset(0, self.column_count), file::record_offset(1, self.column_count));
+        for at in 0..self.column_count {
+            let least = self.words[first + record::COLUMNS + at * column::LENGTH + column::INVERTED_MIN];
+            self.words[header::OVERHEADS + at] = if least == 0 { 0 } else { !least };
         }
         self.words[first..second].fill(0);
         self.words[header::REGIONS] = 0;
@@ -156,82 +158,91 @@ impl Recorder {
         self.counters.is_in_its_process()
     }
 
-    /// The node for `name` inside the current region, made if there is room.
-    fn find(&mut self, name: &[u8]) -> Option<usize> {
-        let first = self.nodes[self.inside].child;
+    /// The node for `name` inside the current region, added if there is room.
+    fn find_or_add(&mut self, name: &[u8]) -> Option<usize> {
+        let first = self.nodes[self.current].child;
         let mut children = std::iter::successors(first, |&at| self.nodes[at].sibling);
-        children.find(|&at| self.nodes[at].name[..self.nodes[at].length] == *name).or_else(|| {
-            let number = Some(self.nodes.len()).filter(|&number| number <= MOST_REGIONS)?;
-            if !self.words.reserve(file::record_at(number - 1, self.width)..file::record_at(number, self.width)) {
-                self.words[header::FLAGS] |= file::LACKS_SPACE;
-                return None;
-            }
-            self.nodes.push(node(self.inside, name, first));
-            self.nodes[self.inside].child = Some(number);
-            let words = &mut self.words[file::record_at(number - 1, self.width)..];
-            words[record::PARENT] = self.inside as u64;
-            file::write_text(&mut words[record::NAME..record::COLUMNS], name);
-            self.words[header::REGIONS] = number as u64;
-            Some(number)
-        })
+        if let Some(known) = children.find(|&at| self.nodes[at].name[..self.nodes[at].length] == *name) {
+            return Some(known);
+        }
+        let number = self.nodes.len();
+        if number > MAX_REGIONS {
+            return None;
+        }
+        let start = file::record_offset(number - 1, self.column_count);
+        if !self.words.reserve(start..file::record_offset(number, self.column_count)) {
+            self.words[header::FLAGS] |= file::NO_SPACE;
+            return None;
+        }
+        self.nodes.push(new_node(self.current, name, first));
+        self.nodes[self.current].child = Some(number);
+        let words = &mut self.words[start..];
+        words[record::PARENT] = self.current as u64;
+        file::write_text(&mut words[record::NAME..record::COLUMNS], name);
+        self.words[header::REGIONS] = number as u64;
+        Some(number)
     }
 
     #[inline(never)]
     pub fn begin(&mut self, name: &[u8]) {
-        let has_room = self.uncounted == 0 && self.starts.len() < DEEPEST;
-        let Some(number) = has_room.then(|| self.find(cut(name))).flatten() else {
-            self.uncounted += 1;
+        let has_room = self.uncounted_depth == 0 && self.starts.len() < MAX_DEPTH;
+        let found = if has_room { self.find_or_add(truncated(name)) } else { None };
+        let Some(number) = found else {
+            self.uncounted_depth += 1;
             self.words[header::OVERFLOWS] += 1;
             return;
         };
-        self.inside = number;
-        self.starts.push(Marks::default());
+        self.current = number;
+        self.starts.push(Readings::default());
         self.words[header::DEPTH] = self.starts.len() as u64;
         // The counters are read last here and first in `end`, to leave the bookkeeping out.
-        if let Some(marks) = self.starts.last_mut() {
-            mark(&self.counters, marks);
+        if let Some(readings) = self.starts.last_mut() {
+            read_counters(&self.counters, readings);
         }
     }
 
     #[inline(never)]
     pub fn end(&mut self, name: &[u8]) {
-        let mut ends = Marks::default();
-        mark(&self.counters, &mut ends);
-        if self.uncounted > 0 {
-            self.uncounted -= 1;
+        let mut ends = Readings::default();
+        read_counters(&self.counters, &mut ends);
+        if self.uncounted_depth > 0 {
+            self.uncounted_depth -= 1;
             return;
         }
-        let current = &self.nodes[self.inside];
-        let Some(starts) = self.starts.last().filter(|_| current.name[..current.length] == *cut(name)) else {
-            self.words[header::MISMATCHES] += 1;
-            return;
+        let current = &self.nodes[self.current];
+        let starts = match self.starts.last() {
+            Some(starts) if current.name[..current.length] == *truncated(name) => starts,
+            _ => {
+                self.words[header::MISMATCHES] += 1;
+                return;
+            }
         };
-        let words = &mut self.words[file::record_at(self.inside - 1, self.width)..];
+        let words = &mut self.words[file::record_offset(self.current - 1, self.column_count)..];
         words[record::CALLS] += 1;
         for (at, column_number) in std::iter::once(0).chain(self.columns.iter().copied()).enumerate() {
             let words = &mut words[record::COLUMNS + column_number * column::LENGTH..];
             match starts[at].zip(ends[at]).and_then(|(start, end)| end.checked_sub(start)) {
                 Some(count) => {
                     words[column::TOTAL] = words[column::TOTAL].saturating_add(count);
-                    words[column::LEAST] = words[column::LEAST].max(!count);
-                    words[column::MOST] = words[column::MOST].max(count);
+                    words[column::INVERTED_MIN] = words[column::INVERTED_MIN].max(!count);
+                    words[column::MAX] = words[column::MAX].max(count);
                     words[column::BUCKETS + file::bucket(count)] += 1;
                 }
                 None => words[column::LOST] += 1,
             }
         }
-        self.inside = current.parent;
+        self.current = current.parent;
         self.starts.pop();
         self.words[header::DEPTH] = self.starts.len() as u64;
     }
 }
 
 #[inline(always)]
-fn mark(counters: &ThreadCounters, marks: &mut Marks) {
+fn read_counters(counters: &ThreadCounters, readings: &mut Readings) {
     fence();
-    marks[0] = Some(rdtsc());
-    for (event, mark) in marks[1..].iter_mut().enumerate().take(counters.names().len()) {
-        *mark = counters.read(event);
+    readings[0] = Some(rdtsc());
+    for (event, reading) in readings[1..].iter_mut().enumerate().take(counters.names().len()) {
+        *reading = counters.read(event);
     }
     fence();
 }

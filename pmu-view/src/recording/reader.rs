@@ -1,4 +1,4 @@
-//! Reads a recording a line at a time, trusting none of it.
+//! Reads a recording a line at a time. The file is untrusted, so every size and index is checked.
 
 use std::io::{self, BufRead, Read};
 use std::time::Duration;
@@ -15,8 +15,8 @@ use crate::text::printable;
 
 const LONGEST_LINE: u64 = 64 << 20;
 /// CPUs times events and metrics. It bounds what a short file can make a viewer allocate.
-const MOST_CELLS: usize = 1 << 20;
-const MOST_NOTICES: usize = 100;
+const MAX_CELLS: usize = 1 << 20;
+const MAX_NOTICES: usize = 100;
 
 /// Why a recording cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -25,18 +25,18 @@ pub enum RecordingError {
     /// Reading failed.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It is some other file.
+    /// The file is not a recording.
     #[error(
         "line 1: this is no pmuctl recording; `pmuctl watch --record FILE` makes one, and `pmuctl record` makes profiles"
     )]
     NotARecording,
-    /// Its format is of this other version.
+    /// The file has this version, which this release does not read.
     #[error("line 1: the recording has version {0}, and this pmuctl reads version {VERSION}; use a newer pmuctl")]
     Version(u64),
     /// It has none of the CPUs of [`Reader::keep_only`].
     #[error("the recording has no counts for CPU {0}")]
     NoSuchCpu(CpuSet),
-    /// A whole line makes no sense.
+    /// A complete line is invalid.
     #[error("line {line} is damaged: {reason}")]
     Damaged {
         /// Counted from 1.
@@ -59,7 +59,7 @@ pub struct Reader<R> {
     notices: Vec<String>,
 }
 
-/// What every version's header has.
+/// The keys that every version's header has.
 #[derive(Deserialize)]
 struct Signature {
     format: String,
@@ -82,11 +82,11 @@ impl<R: BufRead> Reader<R> {
         };
         let is_whole = reader.read_line();
         let opening = format!("{{\"format\":\"{FORMAT}\"");
-        let opens_well = reader.bytes.iter().zip(opening.bytes()).all(|(found, expected)| *found == expected);
+        let starts_like_header = reader.bytes.iter().zip(opening.bytes()).all(|(found, expected)| *found == expected);
         let signature = serde_json::from_slice::<Signature>(&reader.bytes).ok();
         match signature.filter(|signature| signature.format == FORMAT) {
             Some(Signature { version, .. }) if version != VERSION => return Err(RecordingError::Version(version)),
-            None if !opens_well => return Err(RecordingError::NotARecording),
+            None if !starts_like_header => return Err(RecordingError::NotARecording),
             _ => {}
         }
         if is_whole? {
@@ -113,7 +113,7 @@ impl<R: BufRead> Reader<R> {
         &self.sheet
     }
 
-    /// The recorded notices that have been passed, and one if the file was cut short.
+    /// The recorded notices that were read since the last call, and one if the file was cut short.
     pub fn take_notices(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notices)
     }
@@ -141,7 +141,7 @@ impl<R: BufRead> Reader<R> {
                         readings,
                     }));
                 }
-                Line::Notice(text) if self.notices.len() < MOST_NOTICES => {
+                Line::Notice(text) if self.notices.len() < MAX_NOTICES => {
                     self.notices.push(printable(&text).chars().take(1000).collect())
                 }
                 Line::Notice(_) => {}
@@ -216,7 +216,7 @@ fn check_keys(keys: &[CountKey], sheet: &Sheet) -> Result<(), &'static str> {
         return Err("its slots are not in order of CPU and event");
     }
     let cpus = keys.chunk_by(|left, right| left.0 == right.0).count();
-    if cpus.saturating_mul(sheet.names().count()) > MOST_CELLS {
+    if cpus.saturating_mul(sheet.names().count()) > MAX_CELLS {
         return Err("it makes a table of over a million cells");
     }
     Ok(())

@@ -11,7 +11,7 @@ use super::FORMAT;
 use super::v1::{self, Count, CountKey, Header, Line, VERSION};
 use crate::About;
 
-/// A recording in the making. Each call is flushed, so a kill loses one interval at most.
+/// Writes a recording. Each call is flushed, so a kill loses one interval at most.
 pub struct Writer<W> {
     output: W,
     sheet: Sheet,
@@ -76,12 +76,12 @@ impl<W: Write> Writer<W> {
         })
     }
 
-    /// Keeps something that the user was told.
+    /// Records a notice that was shown to the user.
     pub fn notice(&mut self, text: &str) -> io::Result<()> {
         self.line(&Line::Notice(text.to_owned()))
     }
 
-    /// Marks the recording as whole.
+    /// Marks the recording as complete.
     pub fn finish(mut self) -> io::Result<W> {
         self.line(&Line::End {})?;
         Ok(self.output)

@@ -18,7 +18,7 @@ pub type Series = Vec<Option<Point>>;
 pub struct Edges(Vec<u32>);
 
 impl Edges {
-    /// Buckets are as wide as they are long, since the interval may have changed on the way.
+    /// A bucket's width is proportional to its duration, since the interval can change during a recording.
     pub fn new(seconds: &[f64]) -> Edges {
         let whole: f64 = seconds.iter().sum();
         let ends = seconds.iter().scan(0.0, |sum, length| {
@@ -28,7 +28,8 @@ impl Edges {
         Edges(std::iter::once(0).chain(ends).collect())
     }
 
-    /// Each run of buckets that have the same key, as its key, start and width. None is invisible.
+    /// Each run of buckets that have the same key, as its key, start and width. Each is at least
+    /// one unit wide.
     fn runs<K: PartialEq + Copy>(&self, keys: &[K]) -> Vec<(K, u32, u32)> {
         let mut at = 0;
         let run = |run: &[K]| {

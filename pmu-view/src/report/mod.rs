@@ -2,18 +2,18 @@
 
 mod figures;
 mod page;
-mod stretch;
+mod section;
 
 use std::io::BufRead;
 
 use crate::recording::{Reader, RecordingError};
-use stretch::Stretch;
+use section::Section;
 
-/// Each change of events starts a stretch, and each stretch has figures of its own.
-const MOST_STRETCHES: usize = 32;
-const MOST_NOTICES: usize = 50;
+/// Each change of events starts a section, which has figures of its own.
+const MAX_SECTIONS: usize = 32;
+const MAX_NOTICES: usize = 50;
 
-/// A report, and what its maker should be told.
+/// A report, and the notices to show to the user.
 #[derive(Debug)]
 pub struct Report {
     /// The page.
@@ -25,30 +25,30 @@ pub struct Report {
 /// Reads the recording to its end. Memory and the page's size do not grow with its length.
 pub fn report(mut reader: Reader<impl BufRead>) -> Result<Report, RecordingError> {
     let (mut sections, mut notices) = (Vec::new(), Vec::<String>::new());
-    let (mut current, mut left_out, mut is_simulated) = (None::<Stretch>, 0_u64, reader.about().simulated);
+    let (mut current, mut left_out, mut is_simulated) = (None::<Section>, 0_u64, reader.about().simulated);
     loop {
         let snapshot = reader.next_snapshot()?;
         for notice in reader.take_notices() {
             if !notices.contains(&notice) {
-                notices.truncate(MOST_NOTICES - 1);
+                notices.truncate(MAX_NOTICES - 1);
                 notices.push(notice);
             }
         }
-        let ended = current.take_if(|stretch| {
-            snapshot.as_ref().is_none_or(|snapshot| !stretch.is_continued_by(reader.sheet(), snapshot))
+        let ended = current.take_if(|section| {
+            snapshot.as_ref().is_none_or(|snapshot| !section.is_continued_by(reader.sheet(), snapshot))
         });
-        sections.extend(ended.map(|stretch| page::section(&stretch)));
+        sections.extend(ended.map(|section| page::section_html(&section)));
         let Some(snapshot) = snapshot else { break };
         is_simulated |= crate::text::is_simulated(&snapshot);
-        if sections.len() == MOST_STRETCHES {
+        if sections.len() == MAX_SECTIONS {
             left_out += 1;
         } else {
-            current.get_or_insert_with(|| Stretch::new(reader.sheet(), &snapshot)).push(snapshot);
+            current.get_or_insert_with(|| Section::new(reader.sheet(), &snapshot)).push(snapshot);
         }
     }
     if left_out > 0 {
         notices.push(format!(
-            "only the first {MOST_STRETCHES} sets of events are shown, which leaves out {left_out} intervals"
+            "only the first {MAX_SECTIONS} sets of events are shown, which leaves out {left_out} intervals"
         ));
     }
     Ok(Report { html: page::page(reader.about(), is_simulated, &notices, &sections), notices })

@@ -3,39 +3,29 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use jiff::tz::Offset;
 use pmu_core::sheet::{Grouping, Row, Subject};
 use pmu_core::snapshot::{Snapshot, State};
 
 use super::figures::{Edges, LEVELS, Series, heat_map, peak, plot};
-use super::stretch::Stretch;
+use super::section::Section;
 use crate::About;
 use crate::column::{Column, Point, rate_rows};
-use crate::text::{clock, is_simulated, length, printable, readable, round_up, ways};
+use crate::text::{describe_sources, duration_text, elapsed_text, is_simulated, printable, readable, round_up};
 
 const STYLE: &str = include_str!("style.css");
-const MOST_LABELS: usize = 16;
+const MAX_LABELS: usize = 16;
 const SIMULATED: &str = " <mark>SIMULATED</mark>";
 
 fn escaped(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-/// Seconds since 1970 as a date and time in UTC.
-fn date(seconds: u64) -> String {
-    // Years are taken to begin in March, so that the leap day comes last.
-    let days = seconds / 86_400 + 719_468;
-    let (era, day_of_era) = (days / 146_097, days % 146_097);
-    let year = (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
-    let day_of_year = day_of_era - (365 * year + year / 4 - year / 100);
-    let month = (5 * day_of_year + 2) / 153;
-    let day = day_of_year - (153 * month + 2) / 5 + 1;
-    format!(
-        "{}-{:02}-{day:02} {:02}:{:02} UTC",
-        400 * era + year + u64::from(month >= 10),
-        (month + 2) % 12 + 1,
-        seconds / 3600 % 24,
-        seconds / 60 % 60
-    )
+/// Seconds since 1970 as a date and time in UTC. `None` after the year 9999.
+fn date(seconds: u64) -> Option<String> {
+    let time = Offset::UTC.to_datetime(Timestamp::from_second(seconds.try_into().ok()?).ok()?);
+    Some(format!("{} {:02}:{:02} UTC", time.date(), time.hour(), time.minute()))
 }
 
 pub fn page(about: &About, is_simulated: bool, notices: &[String], sections: &[String]) -> String {
@@ -47,7 +37,10 @@ pub fn page(about: &About, is_simulated: bool, notices: &[String], sections: &[S
         ),
         false => ("", ""),
     };
-    let started = if about.started == 0 { String::new() } else { format!(", recorded from {}", date(about.started)) };
+    let started = match date(about.started) {
+        Some(date) if about.started != 0 => format!(", recorded from {date}"),
+        _ => String::new(),
+    };
     let notices: String =
         notices.iter().map(|notice| format!("<p class=\"notice\">Note: {}.</p>\n", escaped(notice))).collect();
     let sections =
@@ -62,10 +55,10 @@ pub fn page(about: &About, is_simulated: bool, notices: &[String], sections: &[S
 }
 
 /// A row for each CPU, by core type, socket and core.
-fn cpu_rows(stretch: &Stretch, snapshot: &Snapshot) -> Vec<Row> {
-    let mut rows = rate_rows(&stretch.sheet, snapshot, Grouping::Cpu);
+fn cpu_rows(section: &Section, snapshot: &Snapshot) -> Vec<Row> {
+    let mut rows = rate_rows(&section.sheet, snapshot, Grouping::Cpu);
     rows.sort_by_key(|row| match row.subject {
-        Subject::Cpu(cpu) => Some(stretch.sheet.seat(cpu)).map(|seat| (seat.core_type, seat.socket, seat.core)),
+        Subject::Cpu(cpu) => Some(section.sheet.seat(cpu)).map(|seat| (seat.core_type, seat.socket, seat.core)),
         _ => None,
     });
     rows
@@ -80,14 +73,14 @@ fn with_state(point: Option<Point>) -> String {
     }
 }
 
-fn means(stretch: &Stretch, columns: &[Column], rows: &[Row]) -> String {
+fn means(section: &Section, columns: &[Column], rows: &[Row]) -> String {
     let names: String = columns
         .iter()
         .map(|column| format!("<th>{} <small>{}</small>", escaped(&column.name), escaped(column.unit(true))))
         .collect();
     let line = |row: &Row| {
         let cells: String = columns.iter().map(|column| format!("<td>{}", with_state(column.point(row)))).collect();
-        format!("<tr><th>{}{cells}\n", escaped(&stretch.sheet.label(row.subject)))
+        format!("<tr><th>{}{cells}\n", escaped(&section.sheet.label(row.subject)))
     };
     format!(
         "<div class=\"wide\"><table><tr><th>CPU{names}\n{}</table></div>\n",
@@ -99,13 +92,13 @@ fn series(column: &Column, buckets: &[Vec<Row>], at: usize) -> Series {
     buckets.iter().map(|rows| column.point(rows.get(at)?)).collect()
 }
 
-/// What the figures of a stretch share.
+/// What the figures of a section share.
 struct Axes {
     edges: Edges,
     ticks: String,
     labels: String,
     mark: &'static str,
-    /// For each bucket.
+    /// The rows of each bucket: one for each CPU, and one for all.
     of_cpus: Vec<Vec<Row>>,
     of_all: Vec<Vec<Row>>,
 }
@@ -145,11 +138,12 @@ impl Axes {
     }
 }
 
-pub fn section(stretch: &Stretch) -> String {
-    let Stretch { sheet, total, buckets, .. } = stretch;
-    let (columns, rows, start) = (Column::all(sheet), cpu_rows(stretch, total), total.time.saturating_sub(total.span));
-    let moment =
-        |time: Duration| if total.time.as_secs() < 60 { format!("{:.2} s", time.as_secs_f64()) } else { clock(time) };
+pub fn section_html(section: &Section) -> String {
+    let Section { sheet, total, buckets, .. } = section;
+    let (columns, rows, start) = (Column::all(sheet), cpu_rows(section, total), total.time.saturating_sub(total.span));
+    let moment = |time: Duration| {
+        if total.time.as_secs() < 60 { format!("{:.2} s", time.as_secs_f64()) } else { elapsed_text(time) }
+    };
     let label = |(at, row): (usize, &Row)| {
         format!(
             "<span style=\"top:{:.2}%\">{}</span>",
@@ -160,12 +154,12 @@ pub fn section(stretch: &Stretch) -> String {
     let axes = Axes {
         edges: Edges::new(&buckets.iter().map(|bucket| bucket.span.as_secs_f64()).collect::<Vec<_>>()),
         ticks: (0..=4).map(|quarter| format!("<span>{}</span>", moment(start + total.span / 4 * quarter))).collect(),
-        labels: rows.iter().enumerate().step_by(rows.len().div_ceil(MOST_LABELS).max(1)).map(label).collect(),
+        labels: rows.iter().enumerate().step_by(rows.len().div_ceil(MAX_LABELS).max(1)).map(label).collect(),
         mark: if is_simulated(total) { SIMULATED } else { "" },
-        of_cpus: buckets.iter().map(|bucket| cpu_rows(stretch, bucket)).collect(),
+        of_cpus: buckets.iter().map(|bucket| cpu_rows(section, bucket)).collect(),
         of_all: buckets.iter().map(|bucket| rate_rows(sheet, bucket, Grouping::All)).collect(),
     };
-    let joined = match stretch.per_bucket {
+    let joined = match section.per_bucket {
         1 => String::new(),
         count => format!(" Each step of a figure joins {count} intervals, and has their worst state."),
     };
@@ -175,11 +169,11 @@ pub fn section(stretch: &Stretch) -> String {
         moment(start),
         moment(total.time),
         rows.len(),
-        stretch.intervals,
-        length(total.span.div_f64(stretch.intervals as f64)),
-        ways(total),
-        means(stretch, &columns, &rate_rows(sheet, total, Grouping::All)),
-        means(stretch, &columns, &rows),
+        section.intervals,
+        duration_text(total.span.div_f64(section.intervals as f64)),
+        describe_sources(total),
+        means(section, &columns, &rate_rows(sheet, total, Grouping::All)),
+        means(section, &columns, &rows),
         columns.iter().map(|column| axes.figure(column)).collect::<String>(),
     )
 }
@@ -191,8 +185,9 @@ mod tests {
     #[test]
     fn dates_agree_with_the_date_command() {
         assert_eq!(
-            [0, 951_782_400, 1_798_761_540].map(date),
+            [0, 951_782_400, 1_798_761_540].map(|seconds| date(seconds).unwrap()),
             ["1970-01-01 00:00 UTC", "2000-02-29 00:00 UTC", "2026-12-31 23:59 UTC"]
         );
+        assert_eq!(date(u64::MAX), None);
     }
 }

@@ -8,24 +8,27 @@ use pmu_core::snapshot::Snapshot;
 use crate::About;
 
 /// An event that the picker offers.
+#[doc(alias = "PickerEvent")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Choice {
-    /// What `-e` takes.
+    /// The event's name.
     pub name: String,
     /// What it counts.
     pub description: String,
 }
 
-/// What to count. With neither events nor groups, it is the feed's default.
+/// The events and metric groups to count. With neither, the feed counts its default.
+#[doc(alias = "EventSelection")]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wanted {
-    /// Events, as `-e` takes them.
+    /// Event names, with any modifiers.
     pub events: Vec<String>,
-    /// Metric groups, as `-g` takes them.
+    /// Metric groups, by name or file.
     pub groups: Vec<String>,
 }
 
-/// How a feed stands, for the header.
+/// Live or replay, with its interval or speed.
+#[doc(alias = "interval", alias = "speed")]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pace {
     /// Counters are running.
@@ -44,7 +47,8 @@ pub enum Pace {
     },
 }
 
-/// Running counters, or a recording.
+/// The source of the screen's snapshots: running counters, or a recording.
+#[doc(alias = "Source")]
 pub trait Feed {
     /// A failure that ends the screen.
     type Error: From<std::io::Error>;
@@ -55,19 +59,20 @@ pub trait Feed {
     /// The sheet of the last snapshot.
     fn sheet(&self) -> &Sheet;
 
-    /// How it stands.
+    /// Whether it is live or a replay, with its interval or speed.
     fn pace(&self) -> Pace;
 
     /// Changes the interval, or a replay's speed.
     fn set_pace(&mut self, pace: Pace);
 
-    /// How long until [`Self::advance`] has something to do.
+    /// The time until [`Self::advance`] must next be called.
     fn due_in(&self) -> Duration;
 
-    /// Does what is due. Returns a snapshot at the end of an interval.
+    /// Polls the counters or the recording. Returns a snapshot at the end of an interval.
+    #[doc(alias = "poll")]
     fn advance(&mut self) -> Result<Option<Snapshot>, Self::Error>;
 
-    /// What the user should be told, each thing once.
+    /// The notices for the user that have arisen since the last call.
     fn take_notices(&mut self) -> Vec<String>;
 
     /// Whether the screen should close, as after a signal.

@@ -1,14 +1,16 @@
-//! What the terminal can show. Frames are drawn in full, and then reduced to that here.
+//! What the terminal can show. A frame is drawn with colour and Unicode, and they are removed here
+//! if the terminal lacks them.
 
 use ratatui::buffer::Buffer;
 use ratatui::style::Color;
 
-/// The terminal's abilities.
+/// The terminal's capabilities.
+#[doc(alias = "TerminalCaps", alias = "capabilities")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Look {
     /// Whether to use colour.
     pub colour: bool,
-    /// Whether to go beyond ASCII.
+    /// Whether to use characters outside ASCII.
     pub unicode: bool,
 }
 

@@ -3,7 +3,7 @@
 //! A [`Feed`] gives snapshots, a [`View`] holds them and handles keys, [`draw`] makes a frame of a
 //! view, and [`run`] joins the three to the terminal.
 
-mod board;
+mod data;
 mod draw;
 mod feed;
 mod key;
@@ -27,13 +27,14 @@ pub use view::{Action, View};
 
 use terminal::Terminal;
 
-/// The longest that a resize goes unnoticed.
+/// The longest wait for a key. The terminal's size is checked after each wait.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 /// Short intervals are all counted, but drawn no faster than this.
 const SHORTEST_FRAME: Duration = Duration::from_millis(50);
 const MESSAGE_TIME: Duration = Duration::from_secs(8);
 
-/// What the screen leaves for the caller to print, now that its own text is gone.
+/// The result of [`run`]: what the caller should print, since leaving the screen erases it.
+#[doc(alias = "Exit")]
 #[derive(Debug)]
 pub struct Ending {
     /// The latest notices, oldest first.
@@ -44,46 +45,46 @@ pub struct Ending {
 
 /// Shows `feed` until the user quits, the feed says stop, or `count` intervals have passed.
 ///
-/// The terminal is given back on every return, and before the message of a panic.
+/// The terminal is restored on every return, and before the message of a panic.
 pub fn run<F: Feed>(feed: &mut F, count: Option<u64>) -> Result<Ending, F::Error> {
     let look = Look::from_environment(|name| std::env::var(name).ok());
     let mut view = View::new(feed.about().clone(), feed.pace(), feed.wanted());
-    let (first, mut terminal) = (feed.wanted(), Terminal::take()?);
-    let (mut is_stale, mut next_frame, mut message_time) = (true, Instant::now(), Instant::now());
+    let (first, mut terminal) = (feed.wanted(), Terminal::open()?);
+    let (mut needs_redraw, mut next_frame, mut message_time) = (true, Instant::now(), Instant::now());
     let (mut intervals, mut last) = (0, None);
     'showing: while !feed.should_stop() {
         // Running counters must be read even during a pause, or they would wrap unseen.
-        let is_held = view.is_paused() && matches!(view.pace, Pace::Replay { .. });
-        if !is_held && let Some(snapshot) = feed.advance()? {
+        let is_replay_paused = view.is_paused() && matches!(view.pace, Pace::Replay { .. });
+        if !is_replay_paused && let Some(snapshot) = feed.advance()? {
             intervals += 1;
             if count == Some(intervals) {
                 last = Some(snapshot);
                 break;
             }
             view.push(feed.sheet(), snapshot);
-            is_stale = true;
+            needs_redraw = true;
         }
         for notice in feed.take_notices() {
             view.notify(&notice);
-            (is_stale, message_time) = (true, Instant::now());
+            (needs_redraw, message_time) = (true, Instant::now());
         }
-        is_stale |= std::mem::replace(&mut view.pace, feed.pace()) != view.pace || terminal.is_resized();
-        is_stale |= message_time.elapsed() > MESSAGE_TIME && view.message.take().is_some();
+        needs_redraw |= std::mem::replace(&mut view.pace, feed.pace()) != view.pace || terminal.is_resized();
+        needs_redraw |= message_time.elapsed() > MESSAGE_TIME && view.message.take().is_some();
 
-        let mut timeout = if is_held { LONGEST_WAIT } else { feed.due_in().min(LONGEST_WAIT) };
-        if is_stale && terminal.is_ready() {
+        let mut timeout = if is_replay_paused { LONGEST_WAIT } else { feed.due_in().min(LONGEST_WAIT) };
+        if needs_redraw && terminal.is_ready() {
             match next_frame.checked_duration_since(Instant::now()) {
                 Some(rest) => timeout = timeout.min(rest),
                 None => {
                     let area = terminal.area();
                     terminal.show(draw(&view, look, area.width, area.height))?;
-                    (is_stale, next_frame, timeout) = (false, Instant::now() + SHORTEST_FRAME, Duration::ZERO);
+                    (needs_redraw, next_frame, timeout) = (false, Instant::now() + SHORTEST_FRAME, Duration::ZERO);
                 }
             }
         }
         let Some(keys) = terminal.wait(timeout)? else { break };
         for key in keys {
-            (is_stale, message_time) = (true, Instant::now());
+            (needs_redraw, message_time) = (true, Instant::now());
             match view.press(key) {
                 Some(Action::Quit) => break 'showing,
                 Some(Action::Suspend) => terminal.suspend()?,
@@ -102,7 +103,7 @@ pub fn run<F: Feed>(feed: &mut F, count: Option<u64>) -> Result<Ending, F::Error
     Ok(Ending { notices: view.notices.into_iter().rev().chain(feed.take_notices()).collect(), last })
 }
 
-/// Returns whether the counters took `wanted`.
+/// Reprograms the counters for `wanted`, and returns whether that succeeded.
 fn select<F: Feed>(feed: &mut F, view: &mut View, wanted: Wanted) -> Result<bool, F::Error> {
     let outcome = feed.select(&wanted)?;
     match &outcome {
@@ -112,19 +113,20 @@ fn select<F: Feed>(feed: &mut F, view: &mut View, wanted: Wanted) -> Result<bool
     Ok(outcome.is_ok())
 }
 
-/// Goes round the groups and what was `first` shown, past any that cannot be counted.
+/// Selects the next or previous metric group, skipping any that cannot be counted. The selection
+/// that the screen started with, `first`, is part of the cycle.
 fn step_group<F: Feed>(feed: &mut F, view: &mut View, first: &Wanted, step: isize) -> Result<(), F::Error> {
-    let mut ring: Vec<Wanted> =
+    let mut cycle: Vec<Wanted> =
         feed.groups().into_iter().map(|group| Wanted { events: Vec::new(), groups: vec![group] }).collect();
-    if !ring.contains(first) {
-        ring.insert(0, first.clone());
+    if !cycle.contains(first) {
+        cycle.insert(0, first.clone());
     }
-    let at = ring.iter().rposition(|wanted| wanted.groups == view.wanted.groups).unwrap_or(0);
-    ring.rotate_left(at);
+    let at = cycle.iter().rposition(|wanted| wanted.groups == view.wanted.groups).unwrap_or(0);
+    cycle.rotate_left(at);
     if step < 0 {
-        ring[1..].reverse();
+        cycle[1..].reverse();
     }
-    for wanted in ring.into_iter().skip(1) {
+    for wanted in cycle.into_iter().skip(1) {
         if select(feed, view, wanted)? {
             break;
         }

@@ -21,7 +21,7 @@ pub struct Replay<R, S> {
 }
 
 impl<R, S> Replay<R, S> {
-    /// Plays until `should_stop` says so.
+    /// Plays until `should_stop` returns true.
     pub fn new(reader: Reader<R>, should_stop: S) -> Replay<R, S> {
         Replay { reader, should_stop, speed: 1.0, is_over: false, last: (Instant::now(), Duration::ZERO) }
     }

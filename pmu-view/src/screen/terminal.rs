@@ -1,4 +1,5 @@
-//! The terminal, taken over and given back. A terminal that stalls never blocks the caller.
+//! Puts the terminal in raw mode and restores it. Writes do not block, so a stalled terminal cannot
+//! delay the reading of counters.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
@@ -26,7 +27,7 @@ const LEAVE: &[u8] = b"\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l";
 const CLEAR: &[u8] = b"\x1b[0m\x1b[2J";
 /// How long a lone escape waits for the rest of a sequence.
 const ESCAPE_DELAY: Duration = Duration::from_millis(50);
-const LEAVING_PATIENCE: Duration = Duration::from_millis(500);
+const RESTORE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Whether the screen can run: on a capable terminal, in the foreground.
 pub fn is_available() -> bool {
@@ -37,21 +38,21 @@ pub fn is_available() -> bool {
         && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// What it takes to give the terminal back. The panic hook shares it.
-struct Loan {
+/// The terminal's original settings. The panic hook shares them, to restore the terminal.
+struct SavedTerminal {
     output: File,
     settings: libc::termios,
-    is_out: AtomicBool,
+    needs_restore: AtomicBool,
 }
 
-impl Loan {
+impl SavedTerminal {
     /// Failures are ignored: they mean that the terminal is gone.
-    fn give_back(&self, unsent: &[u8]) {
-        if !self.is_out.swap(false, Ordering::SeqCst) {
+    fn restore(&self, unsent: &[u8]) {
+        if !self.needs_restore.swap(false, Ordering::SeqCst) {
             return;
         }
         let (mut bytes, start) = ([unsent, LEAVE].concat(), Instant::now());
-        while send(&self.output, &mut bytes).is_ok() && !bytes.is_empty() && start.elapsed() < LEAVING_PATIENCE {
+        while send(&self.output, &mut bytes).is_ok() && !bytes.is_empty() && start.elapsed() < RESTORE_TIMEOUT {
             std::thread::sleep(Duration::from_millis(5));
         }
         let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &Termios::from(self.settings));
@@ -71,7 +72,7 @@ fn send(mut output: &File, bytes: &mut Vec<u8>) -> io::Result<()> {
 }
 
 pub struct Terminal {
-    loan: Arc<Loan>,
+    saved: Arc<SavedTerminal>,
     input: File,
     unread: Vec<u8>,
     last_input: Instant,
@@ -80,22 +81,28 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn take() -> io::Result<Terminal> {
+    pub fn open() -> io::Result<Terminal> {
         // Opened anew, since making stdout itself non-blocking would also change the shell's.
         let path = if tcgetpgrp(io::stdout()).is_ok() { "/dev/tty" } else { "/proc/self/fd/1" };
         let output = File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
         let output = output.or_else(|_| io::stdout().as_fd().try_clone_to_owned().map(File::from))?;
-        let loan = Arc::new(Loan { output, settings: tcgetattr(io::stdin())?.into(), is_out: AtomicBool::new(false) });
+        let saved = Arc::new(SavedTerminal {
+            output,
+            settings: tcgetattr(io::stdin())?.into(),
+            needs_restore: AtomicBool::new(false),
+        });
 
-        // The message of a panic would vanish with the alternate screen.
-        let (hooked, report) = (Arc::downgrade(&loan), std::panic::take_hook());
+        // Restore the terminal before a panic's message, which would vanish with the alternate screen.
+        let (for_hook, report) = (Arc::downgrade(&saved), std::panic::take_hook());
         std::panic::set_hook(Box::new(move |panic| {
-            hooked.upgrade().inspect(|loan| loan.give_back(&[]));
+            if let Some(saved) = for_hook.upgrade() {
+                saved.restore(&[]);
+            }
             report(panic);
         }));
         let input = io::stdin().as_fd().try_clone_to_owned()?.into();
         let mut terminal = Terminal {
-            loan,
+            saved,
             input,
             unread: Vec::new(),
             last_input: Instant::now(),
@@ -106,12 +113,12 @@ impl Terminal {
         Ok(terminal)
     }
 
-    /// Sets the terminal up, and forgets what it shows.
+    /// Enters raw mode and the alternate screen. The next frame is drawn in full.
     pub fn enter(&mut self) -> io::Result<()> {
-        let mut raw = Termios::from(self.loan.settings);
+        let mut raw = Termios::from(self.saved.settings);
         cfmakeraw(&mut raw);
         tcsetattr(&self.input, SetArg::TCSANOW, &raw)?;
-        if !self.loan.is_out.swap(true, Ordering::SeqCst) {
+        if !self.saved.needs_restore.swap(true, Ordering::SeqCst) {
             self.unsent.extend(ENTER);
         }
         self.shown = Buffer::default();
@@ -120,12 +127,12 @@ impl Terminal {
 
     /// Stops the job, as Ctrl-Z does, and returns when it is resumed.
     pub fn suspend(&mut self) -> io::Result<()> {
-        self.loan.give_back(&std::mem::take(&mut self.unsent));
+        self.saved.restore(&std::mem::take(&mut self.unsent));
         killpg(getpgrp(), Signal::SIGTSTP)?;
         self.enter()
     }
 
-    /// A serial line has no size, and is taken for 80 by 24.
+    /// The terminal's size, or 80 by 24 if it reports none, as a serial line does.
     pub fn area(&self) -> Rect {
         let size = ratatui::crossterm::terminal::window_size().ok().filter(|size| size.columns > 0 && size.rows > 0);
         size.map_or(Rect::new(0, 0, 80, 24), |size| Rect::new(0, 0, size.columns.min(1000), size.rows.min(1000)))
@@ -135,7 +142,7 @@ impl Terminal {
         self.area() != self.shown.area
     }
 
-    /// Whether the last frame is out.
+    /// Whether the last frame has been written completely.
     pub fn is_ready(&self) -> bool {
         self.unsent.is_empty()
     }
@@ -152,12 +159,12 @@ impl Terminal {
 
     /// Sends what it can, and waits up to `timeout` for keys. `None` means that the terminal is gone.
     pub fn wait(&mut self, timeout: Duration) -> io::Result<Option<Vec<Key>>> {
-        if !self.loan.is_out.load(Ordering::SeqCst) || send(&self.loan.output, &mut self.unsent).is_err() {
+        if !self.saved.needs_restore.load(Ordering::SeqCst) || send(&self.saved.output, &mut self.unsent).is_err() {
             return Ok(None);
         }
         let room = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::POLLOUT };
         let mut watched =
-            [PollFd::new(self.input.as_fd(), PollFlags::POLLIN), PollFd::new(self.loan.output.as_fd(), room)];
+            [PollFd::new(self.input.as_fd(), PollFlags::POLLIN), PollFd::new(self.saved.output.as_fd(), room)];
         match ppoll(&mut watched, Some(timeout.into()), None) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno.into()),
@@ -177,6 +184,6 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        self.loan.give_back(&self.unsent);
+        self.saved.restore(&self.unsent);
     }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use pmu_core::sheet::{Grouping, Sheet, Subject};
 use pmu_core::snapshot::Snapshot;
 
-use super::board::{Board, Entry};
+use super::data::{Entry, ScreenData};
 use super::picker::Picker;
 use super::{Choice, Key, Pace, Wanted};
 use crate::About;
 use crate::text::printable;
 
 const INTERVALS_MS: [u64; 12] = [10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 10_000, 30_000, 60_000];
-const MOST_NOTICES: usize = 20;
+const MAX_NOTICES: usize = 20;
 const LONGEST_MESSAGE: usize = 1000;
 const PAGE: isize = 32;
 
@@ -30,7 +30,7 @@ pub enum Action {
     SetPace(Pace),
     /// Call [`View::open_picker`] with the catalogue.
     OpenPicker,
-    /// Go so many metric groups on.
+    /// Select the next metric group, or if negative the previous one.
     StepGroup(isize),
     /// Reprogram the counters.
     Select(Wanted),
@@ -55,17 +55,17 @@ pub struct View {
     pub(super) about: About,
     pub(super) pace: Pace,
     pub(super) wanted: Wanted,
-    board: Board,
-    /// What is shown during a pause, while `board` goes on.
-    frozen: Option<Board>,
+    data: ScreenData,
+    /// A copy of `data` that is shown during a pause, while `data` is still updated.
+    paused_data: Option<ScreenData>,
     pub(super) page: Page,
     pub(super) column: usize,
     pub(super) cursor: Option<Subject>,
-    fold: Grouping,
+    grouping: Grouping,
     pub(super) order: Order,
     pub(super) as_totals: bool,
     /// Whether the user has swapped the table and the heat map.
-    pub(super) is_swapped: bool,
+    pub(super) is_layout_swapped: bool,
     pub(super) message: Option<String>,
     pub(super) notices: VecDeque<String>,
 }
@@ -77,71 +77,67 @@ impl View {
             about,
             pace,
             wanted,
-            board: Board::default(),
-            frozen: None,
+            data: ScreenData::default(),
+            paused_data: None,
             page: Page::Counts,
             column: 0,
             cursor: None,
-            fold: Grouping::Cpu,
+            grouping: Grouping::Cpu,
             order: Order::Topology,
             as_totals: false,
-            is_swapped: false,
+            is_layout_swapped: false,
             message: None,
             notices: VecDeque::new(),
         }
     }
 
-    /// Takes in an interval.
+    /// Adds an interval.
     pub fn push(&mut self, sheet: &Sheet, snapshot: Snapshot) {
-        self.board.push(sheet, snapshot);
-        self.column = self.column.min(self.board().columns.len().saturating_sub(1));
+        self.data.push(sheet, snapshot);
+        self.column = self.column.min(self.data().columns.len().saturating_sub(1));
     }
 
     /// Shows `notice` until the next key, and keeps it for the help page.
     pub fn notify(&mut self, notice: &str) {
         let notice = printable(notice);
         self.notices.retain(|known| *known != notice);
-        self.notices.truncate(MOST_NOTICES - 1);
+        self.notices.truncate(MAX_NOTICES - 1);
         self.notices.push_front(notice.clone());
         // Notices often come several at once. The newest goes first, since the footer has few lines.
-        let earlier = self.message.take().filter(|earlier| !earlier.contains(&notice));
-        self.message = Some(
-            earlier
-                .iter()
-                .fold(notice, |notice, earlier| format!("{notice}; {earlier}"))
-                .chars()
-                .take(LONGEST_MESSAGE)
-                .collect(),
-        );
+        let message = match self.message.take() {
+            Some(earlier) if !earlier.contains(&notice) => format!("{notice}; {earlier}"),
+            _ => notice,
+        };
+        self.message = Some(message.chars().take(LONGEST_MESSAGE).collect());
     }
 
     /// Shows the picker.
     pub fn open_picker(&mut self, catalogue: Vec<Choice>) {
-        let shown = self.board.sheet.events.iter().filter(|event| event.shown).map(|event| event.name.clone());
+        let shown = self.data.sheet.events.iter().filter(|event| event.shown).map(|event| event.name.clone());
         let current = if self.wanted == Wanted::default() { shown.collect() } else { self.wanted.events.clone() };
         self.page = Page::Picker(Picker::new(current, catalogue));
     }
 
     /// Notes that the counters now count `wanted`.
     pub(super) fn selected(&mut self, wanted: Wanted) {
-        (self.wanted, self.board, self.frozen, self.page) = (wanted, Board::default(), None, Page::Counts);
+        (self.wanted, self.data, self.paused_data, self.page) = (wanted, ScreenData::default(), None, Page::Counts);
     }
 
-    pub(super) fn board(&self) -> &Board {
-        self.frozen.as_ref().unwrap_or(&self.board)
+    pub(super) fn data(&self) -> &ScreenData {
+        self.paused_data.as_ref().unwrap_or(&self.data)
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        self.frozen.is_some()
+        self.paused_data.is_some()
     }
 
-    pub(super) fn fold(&self) -> Grouping {
-        if self.board().folds.contains(&self.fold) { self.fold } else { Grouping::Cpu }
+    pub(super) fn grouping(&self) -> Grouping {
+        if self.data().groupings.contains(&self.grouping) { self.grouping } else { Grouping::Cpu }
     }
 
     /// The rows, in the order chosen. Those without a value come last.
     pub(super) fn entries(&self) -> Vec<Entry> {
-        let mut entries = self.board().entries(self.fold(), self.as_totals);
+        let mut entries = self.data().entries(self.grouping(), self.as_totals);
         if self.order != Order::Topology {
             let sign = if self.order == Order::Highest { -1.0 } else { 1.0 };
             let key = |entry: &Entry| entry.value(self.column).map_or(f64::INFINITY, |value| sign * value);
@@ -171,7 +167,7 @@ impl View {
     }
 
     fn press_on_counts(&mut self, key: Key) -> Option<Action> {
-        let columns = self.board().columns.len().max(1);
+        let columns = self.data().columns.len().max(1);
         match key {
             Key::Right | Key::Tab | Key::Char('l') => self.column = (self.column + 1) % columns,
             Key::Left | Key::Char('h') => self.column = (self.column + columns - 1) % columns,
@@ -188,11 +184,11 @@ impl View {
                     Order::Lowest => Order::Topology,
                 };
             }
-            Key::Char(' ' | 'p') => self.frozen = self.frozen.is_none().then(|| self.board.clone()),
+            Key::Char(' ' | 'p') => self.paused_data = self.paused_data.is_none().then(|| self.data.clone()),
             Key::Char('t') => self.as_totals = !self.as_totals,
-            Key::Char('z') => self.frozen.iter_mut().chain([&mut self.board]).for_each(Board::reset_totals),
-            Key::Char('f') => self.next_fold(),
-            Key::Char('m') => self.is_swapped = !self.is_swapped,
+            Key::Char('z') => self.paused_data.iter_mut().chain([&mut self.data]).for_each(ScreenData::reset_totals),
+            Key::Char('f') => self.next_grouping(),
+            Key::Char('m') => self.is_layout_swapped = !self.is_layout_swapped,
             Key::Char('?') => self.page = Page::Help(0),
             Key::Char('+' | '=') => return Some(Action::SetPace(stepped(self.pace, true))),
             Key::Char('-' | '_') => return Some(Action::SetPace(stepped(self.pace, false))),
@@ -207,16 +203,16 @@ impl View {
         None
     }
 
-    fn next_fold(&mut self) {
-        let folds = &self.board().folds;
-        let next = folds.iter().skip_while(|&&fold| fold != self.fold()).nth(1).copied();
-        if folds.len() == 1 {
+    fn next_grouping(&mut self) {
+        let groupings = &self.data().groupings;
+        let next = groupings.iter().skip_while(|&&grouping| grouping != self.grouping()).nth(1).copied();
+        if groupings.len() == 1 {
             self.message = Some("nothing to fold: these CPUs have one socket, one core type and no SMT".to_owned());
         }
-        (self.fold, self.cursor) = (next.unwrap_or(Grouping::Cpu), None);
+        (self.grouping, self.cursor) = (next.unwrap_or(Grouping::Cpu), None);
     }
 
-    /// Above the first row is the total, where the cursor starts.
+    /// Moves the cursor by `step` rows. With no cursor, the total above the first row is selected.
     fn move_cursor(&mut self, step: isize) {
         let entries = self.entries();
         let at = entries.iter().position(|entry| Some(entry.subject) == self.cursor).map_or(0, |at| at + 1);

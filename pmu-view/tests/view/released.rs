@@ -36,7 +36,7 @@ fn every_count_and_metric_is_what_that_release_replayed() {
             for (name, cell) in sheet.names().zip(&row.cells) {
                 let (cell, line) = (cell.unwrap(), expected.next().unwrap());
                 let fields: Vec<&str> = line.split(',').collect();
-                let time = format!("{:.6}", snapshot.time.as_secs_f64());
+                let time = format!("{}.{:06}", snapshot.time.as_secs(), snapshot.time.subsec_micros());
                 assert_eq!(fields, [&time, &sheet.label(row.subject), name, fields[3], cell.state.name()]);
                 match cell.value {
                     None => assert_eq!(fields[3], "", "{line}"),

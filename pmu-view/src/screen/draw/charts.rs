@@ -4,37 +4,37 @@ use pmu_core::sheet::Subject;
 use pmu_core::snapshot::State;
 use ratatui::text::{Line, Span};
 
-use super::pieces::{ACCENT, BOLD, FAINT, PAST, Spans, padded, state_style};
+use super::widgets::{ACCENT, BOLD, FAINT, PAST, Spans, padded, state_style};
 use super::{Lines, Scene};
 use crate::column::{level, mark};
-use crate::screen::board::Past;
+use crate::screen::data::PastRate;
 use crate::text::{fitted, readable, round_up};
 
-/// A title, three lines of plot and the axis.
-const LOWEST: usize = 5;
-const HIGHEST: usize = 12;
-const NARROWEST: usize = 26;
+/// A chart's least height: a title, three lines of plot and the axis.
+const MIN_HEIGHT: usize = 5;
+const MAX_HEIGHT: usize = 12;
+const MIN_WIDTH: usize = 26;
 const AXIS_WIDTH: usize = 7;
 /// A braille cell's dots, by column and from the bottom up.
 const DOTS: [[u32; 4]; 2] = [[0x40, 0x04, 0x02, 0x01], [0x80, 0x20, 0x10, 0x08]];
 
 pub fn lines(scene: &Scene<'_>, room: usize) -> Lines {
-    let (count, room) = (scene.board.columns.len(), room.saturating_sub(1));
-    let most_across = (scene.width / NARROWEST).min(count);
-    if room < LOWEST || most_across == 0 {
+    let (count, room) = (scene.data.columns.len(), room.saturating_sub(1));
+    let most_across = (scene.width / MIN_WIDTH).min(count);
+    if room < MIN_HEIGHT || most_across == 0 {
         return Vec::new();
     }
-    let across = (1..most_across).find(|across| across * (room / (LOWEST + 2)) >= count).unwrap_or(most_across);
-    let down = count.div_ceil(across).min(room / LOWEST);
+    let across = (1..most_across).find(|across| across * (room / (MIN_HEIGHT + 2)) >= count).unwrap_or(most_across);
+    let down = count.div_ceil(across).min(room / MIN_HEIGHT);
     let across = across.min(count.div_ceil(down));
-    let (width, height) = (scene.width / across, (room / down).min(HIGHEST));
+    let (width, height) = (scene.width / across, (room / down).min(MAX_HEIGHT));
     let first = scene.view.column - scene.view.column % (across * down);
     let subject = scene.cursor().map_or(Subject::All, |at| scene.entries[at].subject);
     let charts: Vec<_> = (first..count.min(first + across * down))
         .map(|column| chart(scene, subject, column, width - 1, height))
         .collect();
 
-    let column = &scene.board.columns[scene.view.column];
+    let column = &scene.data.columns[scene.view.column];
     let whose = match subject {
         Subject::All => "all CPUs".to_owned(),
         Subject::Cpu(cpu) => format!("CPU {cpu}"),
@@ -54,11 +54,11 @@ pub fn lines(scene: &Scene<'_>, room: usize) -> Lines {
     lines
 }
 
-/// A line through `pasts`, two to a cell, from the top row down.
-fn plot(pasts: &[Option<&Past>], peak: f64, rows: usize) -> Vec<String> {
-    let mut cells = vec![vec![0; pasts.len() / 2]; rows];
+/// Draws a line through `rates` in braille dots, two rates to a cell. Returns the rows, top first.
+fn plot(rates: &[Option<&PastRate>], peak: f64, rows: usize) -> Vec<String> {
+    let mut cells = vec![vec![0; rates.len() / 2]; rows];
     let mut before = None;
-    for (x, past) in pasts.iter().enumerate() {
+    for (x, past) in rates.iter().enumerate() {
         let now = past.filter(|past| !past.value.is_nan()).map(|past| level(past.value.into(), peak, 4 * rows));
         if let Some(now) = now {
             let from = before.unwrap_or(now);
@@ -68,21 +68,21 @@ fn plot(pasts: &[Option<&Past>], peak: f64, rows: usize) -> Vec<String> {
         }
         before = now;
     }
-    let glyph = |&dots: &u32| char::from_u32(0x2800 + dots).filter(|_| dots != 0).unwrap_or(' ');
+    let glyph = |&dots: &u32| if dots == 0 { ' ' } else { char::from_u32(0x2800 + dots).unwrap_or(' ') };
     cells.iter().map(|row| row.iter().map(glyph).collect()).collect()
 }
 
 fn chart(scene: &Scene<'_>, subject: Subject, at: usize, width: usize, height: usize) -> Vec<Spans> {
-    let (column, history) = (&scene.board.columns[at], scene.board.history(subject, at));
+    let (column, history) = (&scene.data.columns[at], scene.data.history(subject, at));
     let count = 2 * (width - AXIS_WIDTH);
-    let pasts: Vec<_> = (0..count).map(|x| history.get((history.len() + x).checked_sub(count)?)).collect();
-    let peak = round_up(scene.board.peak([subject], at, count));
+    let rates: Vec<_> = (0..count).map(|x| history.get((history.len() + x).checked_sub(count)?)).collect();
+    let peak = round_up(scene.data.peak([subject], at, count));
     let is_chosen = at == scene.view.column;
 
     let title = format!("{} {}", column.name, column.unit(true)).replace(" /", "/");
     let mut lines =
         vec![vec![Span::styled(format!(" {}", fitted(&title, width - 1)), if is_chosen { ACCENT } else { BOLD })]];
-    for (y, row) in plot(&pasts, peak, height - 2).into_iter().enumerate() {
+    for (y, row) in plot(&rates, peak, height - 2).into_iter().enumerate() {
         let label = if y == 0 { readable(peak) } else { String::new() };
         lines.push(vec![
             Span::styled(format!("{label:>6}│"), FAINT),
@@ -90,7 +90,7 @@ fn chart(scene: &Scene<'_>, subject: Subject, at: usize, width: usize, height: u
         ]);
     }
     // The axis carries the state of each interval.
-    let axis = pasts.chunks(2).map(|pair| match pair.iter().flatten().map(|past| past.state).max() {
+    let axis = rates.chunks(2).map(|pair| match pair.iter().flatten().map(|past| past.state).max() {
         None | Some(State::Ok) => Span::styled("─", FAINT),
         Some(state) if state.has_value() => Span::styled(mark(state).to_string(), FAINT),
         Some(state) => Span::styled(mark(state).to_string(), state_style(state)),

@@ -7,26 +7,26 @@ use pmu_core::snapshot::State;
 use ratatui::style::Modifier;
 use ratatui::text::{Line, Span};
 
-use super::pieces::{ACCENT, ALARM, BOLD, CAUTION, FAINT, PLAIN, gap, state_style, width_of};
+use super::widgets::{ACCENT, ALARM, BOLD, CAUTION, FAINT, PLAIN, gap, state_style, width_of};
 use super::{Lines, Scene};
 use crate::column::mark;
 use crate::screen::Pace;
 use crate::screen::view::{Order, Page, View};
-use crate::text::{clock, fitted, is_simulated, length, printable, ways};
+use crate::text::{describe_sources, duration_text, elapsed_text, fitted, is_simulated, printable};
 
 const LONGEST_MESSAGE: usize = 5;
 
-/// The machine, the backend and the read method. A simulated machine's line is all one banner.
+/// The machine, the backend and the read method. For a simulated machine the whole line is highlighted.
 pub fn identity(scene: &Scene<'_>) -> Line<'static> {
-    let Scene { view, board, .. } = scene;
-    let is_simulated = view.about.simulated || is_simulated(&board.last);
+    let Scene { view, data, .. } = scene;
+    let is_simulated = view.about.simulated || is_simulated(&data.last);
     let title = if is_simulated { " SIMULATED " } else { " pmuctl " };
-    let cpus = match board.cpus.len() {
+    let cpus = match data.cpus.len() {
         0 => String::new(),
         1 => "1 CPU · ".to_owned(),
         count => format!("{count} CPUs · "),
     };
-    let facts = format!(" {cpus}{} ", ways(&board.last));
+    let facts = format!(" {cpus}{} ", describe_sources(&data.last));
     let name = fitted(&view.about.cpu, scene.width.saturating_sub(title.len() + 1 + facts.chars().count()));
     let line = Line::from(vec![
         Span::styled(title, if is_simulated { BOLD } else { ACCENT }),
@@ -37,9 +37,9 @@ pub fn identity(scene: &Scene<'_>) -> Line<'static> {
     line.style(if is_simulated { CAUTION.add_modifier(Modifier::REVERSED) } else { PLAIN })
 }
 
-/// What the numbers are, and the meaning of each mark among them.
+/// Whether the numbers are rates or totals, their interval and order, and a legend of their state marks.
 pub fn status(scene: &Scene<'_>, states: &BTreeSet<State>) -> Line<'static> {
-    let Scene { view, board, .. } = scene;
+    let Scene { view, data, .. } = scene;
     let mut right = Vec::new();
     for &state in states.iter().filter(|&&state| state != State::Ok) {
         right.push(Span::styled(format!(" {} {state} ", mark(state)), state_style(state)));
@@ -51,19 +51,24 @@ pub fn status(scene: &Scene<'_>, states: &BTreeSet<State>) -> Line<'static> {
     }
     let interval = match view.pace {
         Pace::Live { interval, is_recording } => {
-            left.extend(is_recording.then(|| badge("REC", ALARM)).into_iter().flatten());
+            if is_recording {
+                left.extend(badge("REC", ALARM));
+            }
             interval
         }
         Pace::Replay { speed, is_over } => {
             left.extend(badge(&if is_over { "REPLAY ended".to_owned() } else { format!("REPLAY x{speed}") }, ACCENT));
-            board.last.span
+            data.last.span
         }
     };
-    let mut words =
-        vec![if view.as_totals { format!("totals over {}", length(board.total.span)) } else { "rates".to_owned() }];
-    words.push(format!("every {}", length(interval)));
+    let mut words = vec![if view.as_totals {
+        format!("totals over {}", duration_text(data.total.span))
+    } else {
+        "rates".to_owned()
+    }];
+    words.push(format!("every {}", duration_text(interval)));
     words.extend(view.wanted.groups.iter().map(|group| format!("group {}", printable(group))));
-    words.extend(match view.fold() {
+    words.extend(match view.grouping() {
         Grouping::Core => Some("by core".to_owned()),
         Grouping::CoreType => Some("by core type".to_owned()),
         Grouping::Socket => Some("by socket".to_owned()),
@@ -74,7 +79,7 @@ pub fn status(scene: &Scene<'_>, states: &BTreeSet<State>) -> Line<'static> {
         Order::Highest => Some("highest first".to_owned()),
         Order::Lowest => Some("lowest first".to_owned()),
     });
-    right.push(format!(" {} ", clock(board.last.time)).into());
+    right.push(format!(" {} ", elapsed_text(data.last.time)).into());
     let room = scene.width.saturating_sub(width_of(&left) + width_of(&right) + 1);
     left.extend([gap(1), fitted(&words.join(" · "), room.max(20)).into()]);
     Line::from([left, right].concat())

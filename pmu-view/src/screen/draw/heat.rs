@@ -5,17 +5,17 @@ use pmu_core::snapshot::State;
 use ratatui::style::Modifier;
 use ratatui::text::{Line, Span};
 
-use super::pieces::{
+use super::table::{HEAD_HEIGHT, Table};
+use super::widgets::{
     BOLD, CHOSEN, FAINT, PAST, PLAIN, STEPS, Spans, gap, heat, heat_of, history_line, number, padded, scrolled,
     state_style, width_of,
 };
-use super::table::{HEAD_HEIGHT, Table};
 use super::{Lines, Scene};
 use crate::column::{level, mark};
-use crate::screen::board::Entry;
+use crate::screen::data::Entry;
 use crate::text::readable;
 
-/// The scale, and the highest CPUs or the one under the cursor.
+/// The lines under the map: the scale, and the highest CPUs or the one under the cursor.
 const FOOT_HEIGHT: usize = 2;
 /// A cell that is wide enough for the number.
 const WITH_NUMBER: usize = 8;
@@ -27,7 +27,7 @@ fn grid<'a>(scene: &'a Scene<'_>, across: usize, by_section: bool) -> Vec<&'a [E
     sections.flat_map(|section| section.chunks(across)).collect()
 }
 
-/// Without colour, height stands in for it.
+/// The block for a heat level. Without colour, the block's height shows the level.
 fn glyph(scene: &Scene<'_>, step: usize) -> char {
     STEPS[if scene.look.colour && scene.look.unicode { STEPS.len() - 1 } else { step }]
 }
@@ -47,10 +47,12 @@ fn cell(scene: &Scene<'_>, entry: &Entry, peak: f64, width: usize) -> Spans {
                     heat_of(value, peak),
                 )
             };
-            match point.state {
-                _ if width == WITH_NUMBER => [vec![step(1)], number(point, heat_of(value, peak))].concat(),
-                State::Ok => vec![step(glyphs)],
-                state => vec![step(glyphs - 1), Span::styled(mark(state).to_string(), heat_of(value, peak))],
+            if width == WITH_NUMBER {
+                [vec![step(1)], number(point, heat_of(value, peak))].concat()
+            } else if point.state == State::Ok {
+                vec![step(glyphs)]
+            } else {
+                vec![step(glyphs - 1), Span::styled(mark(point.state).to_string(), heat_of(value, peak))]
             }
         }
     };
@@ -81,10 +83,11 @@ pub fn lines(scene: &Scene<'_>, height: usize) -> Lines {
     let (mut lines, mut section) = (Table::new(scene, 0).head(), None);
     for entries in grid.iter().skip(first).take(room) {
         let own = scene.section_of(&entries[0]);
-        let name = own
-            .filter(|_| by_section && std::mem::replace(&mut section, own) != own)
-            .map(|subject| scene.label(subject))
-            .unwrap_or_default();
+        let name = match own {
+            Some(subject) if by_section && section != own => scene.label(subject),
+            _ => String::new(),
+        };
+        section = own;
         let label = scene.label(entries[0].subject);
         let labels = [
             Span::styled(format!(" {name:section_width$}"), BOLD),
@@ -107,7 +110,7 @@ pub fn lines(scene: &Scene<'_>, height: usize) -> Lines {
 }
 
 fn scale(scene: &Scene<'_>, peak: f64) -> Spans {
-    let column = &scene.board.columns[scene.view.column];
+    let column = &scene.data.columns[scene.view.column];
     let mut spans = vec![Span::styled(format!(" {}", column.name), BOLD), "  0 ".into()];
     spans.extend((0..STEPS.len()).map(|step| Span::styled(glyph(scene, step).to_string().repeat(2), heat(step))));
     spans.push(format!(" {}{}", readable(peak), column.unit(!scene.view.as_totals)).into());
@@ -135,16 +138,16 @@ fn highest(scene: &Scene<'_>) -> Spans {
 }
 
 fn detail(scene: &Scene<'_>, entry: &Entry) -> Spans {
-    let (board, column) = (scene.board, scene.view.column);
+    let (data, column) = (scene.data, scene.view.column);
     let mut spans = vec![gap(1), Span::styled(title(scene, entry.subject), CHOSEN), gap(1)];
-    if let (Subject::Cpu(_), Some(seat)) = (entry.subject, board.seat(entry.subject)) {
+    if let (Subject::Cpu(_), Some(seat)) = (entry.subject, data.topology(entry.subject)) {
         spans.push(Span::styled(format!("socket{} core{} ", seat.socket, seat.core), FAINT));
     }
     spans.extend(entry.point(column).into_iter().flat_map(|point| number(point, BOLD)));
     let room = scene.width.saturating_sub(width_of(&spans) + 1);
     spans.extend(history_line(
-        board.history(entry.subject, column),
-        board.peak([entry.subject], column, room),
+        data.history(entry.subject, column),
+        data.peak([entry.subject], column, room),
         room,
         PAST,
     ));

@@ -4,8 +4,8 @@ mod charts;
 mod frame;
 mod heat;
 mod pages;
-mod pieces;
 mod table;
+mod widgets;
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::board::{Board, Entry};
+use super::data::{Entry, ScreenData};
 use super::view::{Order, Page, View};
 use super::{Look, Pace};
 use table::Table;
@@ -23,12 +23,13 @@ type Lines = Vec<Line<'static>>;
 
 const HEADER_HEIGHT: usize = 2;
 
-/// A view, with the rows that it shows.
+/// What one frame is drawn from: the view, its rows, and the terminal's width and capabilities.
 struct Scene<'a> {
     view: &'a View,
-    board: &'a Board,
+    data: &'a ScreenData,
     entries: Vec<Entry>,
-    /// The totals of the sockets or core types that the rows fall into, if that helps.
+    /// The totals of the sockets or core types that the rows fall into. Empty unless the rows are
+    /// CPUs or cores in topology order.
     sections: Vec<Entry>,
     all: Option<Entry>,
     look: Look,
@@ -37,23 +38,26 @@ struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     fn new(view: &'a View, look: Look, width: usize) -> Scene<'a> {
-        let board = view.board();
-        let has_sections = view.order == Order::Topology && matches!(view.fold(), Grouping::Cpu | Grouping::Core);
-        let by = board.folds.iter().find(|fold| has_sections && matches!(fold, Grouping::Socket | Grouping::CoreType));
-        let sections = by.map(|&by| board.entries(by, view.as_totals)).unwrap_or_default();
+        let data = view.data();
+        let has_sections = view.order == Order::Topology && matches!(view.grouping(), Grouping::Cpu | Grouping::Core);
+        let by = data
+            .groupings
+            .iter()
+            .find(|grouping| has_sections && matches!(grouping, Grouping::Socket | Grouping::CoreType));
+        let sections = by.map(|&by| data.entries(by, view.as_totals)).unwrap_or_default();
         Scene {
             view,
-            board,
+            data,
             entries: view.entries(),
             sections,
-            all: board.entries(Grouping::All, view.as_totals).pop(),
+            all: data.entries(Grouping::All, view.as_totals).pop(),
             look,
             width,
         }
     }
 
     fn section_of(&self, entry: &Entry) -> Option<Subject> {
-        let seat = self.board.seat(entry.subject)?;
+        let seat = self.data.topology(entry.subject)?;
         Some(if let Subject::Socket(_) = self.sections.first()?.subject {
             Subject::Socket(seat.socket)
         } else {
@@ -67,18 +71,18 @@ impl<'a> Scene<'a> {
     }
 
     fn label(&self, subject: Subject) -> String {
-        crate::text::fitted(&self.board.sheet.label(subject), 12).trim_end().to_owned()
+        crate::text::fitted(&self.data.sheet.label(subject), 12).trim_end().to_owned()
     }
 
-    /// What fills a bar in `column`: the highest value of any row, now or lately.
+    /// The value of a full bar in `column`: the highest of any row, now or in the last 60 intervals.
     fn peak(&self, column: usize) -> f64 {
         let subjects = self.entries.iter().map(|entry| entry.subject);
-        let lately = if self.view.as_totals { 0.0 } else { self.board.peak(subjects, column, 60) };
+        let lately = if self.view.as_totals { 0.0 } else { self.data.peak(subjects, column, 60) };
         self.entries.iter().filter_map(|entry| entry.value(column)).fold(lately, f64::max)
     }
 
     fn counts(&self, height: usize) -> Lines {
-        if self.all.is_none() || self.board.columns.is_empty() {
+        if self.all.is_none() || self.data.columns.is_empty() {
             let is_over = matches!(self.view.pace, Pace::Replay { is_over: true, .. });
             return vec![
                 Line::default(),
@@ -89,12 +93,12 @@ impl<'a> Scene<'a> {
                 }),
             ];
         }
-        let folded = Some(&self.board.folded).filter(|line| !line.is_empty());
+        let folded = Some(&self.data.folded).filter(|line| !line.is_empty());
         let height = height.saturating_sub(folded.iter().len());
-        let is_heat_map = Table::fits(self, height) == self.view.is_swapped;
+        let is_heat_map = Table::fits(self, height) == self.view.is_layout_swapped;
         let mut lines = if is_heat_map { heat::lines(self, height) } else { Table::new(self, height).lines(height) };
         let charts = charts::lines(self, height.saturating_sub(lines.len()));
-        lines.extend(folded.map(|line| Line::styled(crate::text::fitted(line, self.width), pieces::FAINT)));
+        lines.extend(folded.map(|line| Line::styled(crate::text::fitted(line, self.width), widgets::FAINT)));
         lines.extend(charts);
         lines
     }
@@ -118,8 +122,10 @@ pub fn draw(view: &View, look: Look, width: u16, height: u16) -> Buffer {
     lines.extend(footer);
 
     let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
-    for (y, line) in (0..height).zip(&lines).filter(|_| width > 0) {
-        buffer.set_line(0, y, line, width);
+    if width > 0 {
+        for (y, line) in (0..height).zip(&lines) {
+            buffer.set_line(0, y, line, width);
+        }
     }
     look.reduce(&mut buffer);
     buffer

@@ -1,9 +1,9 @@
-//! The pages that stand in for the counts: help, and the event picker.
+//! The pages that replace the counts: help, and the event picker.
 
 use ratatui::text::{Line, Span};
 
 use super::Lines;
-use super::pieces::{ACCENT, BOLD, CHOSEN, FAINT, PLAIN, scrolled};
+use super::widgets::{ACCENT, BOLD, CHOSEN, FAINT, PLAIN, scrolled};
 use crate::screen::picker::Picker;
 use crate::screen::view::View;
 use crate::text::{fitted, printable};
@@ -22,7 +22,7 @@ const KEYS: [(&str, &str); 11] = [
     ("q", "quit, and restore the registers"),
 ];
 const MARKS: [(&str, &str); 5] = [
-    ("~", "scaled: took turns on a counter, and was extrapolated"),
+    ("~", "scaled: multiplexed on a counter, and extrapolated"),
     ("?", "estimate: rests on a calibrated cost"),
     ("+", "at-least: may have wrapped unseen, or a total lacks a CPU"),
     ("L  O", "lost: someone else changed the counter; offline: the CPU was away"),
@@ -54,12 +54,12 @@ pub fn help(view: &View, scroll: usize, width: usize, height: usize) -> Lines {
 
 pub fn picker(picker: &Picker, width: usize, height: usize) -> Lines {
     let (count, room) = (picker.matches().len(), height.saturating_sub(DESCRIPTION_HEIGHT + 2).max(1));
-    let tally = format!("  {count} found, {} ticked", picker.ticked.len());
+    let summary = format!("  {count} found, {} ticked", picker.ticked.len());
     let mut lines = vec![Line::from(vec![
         Span::styled(" Search: ", ACCENT),
         picker.query.clone().into(),
         Span::styled(" ", CHOSEN),
-        Span::styled(tally, FAINT),
+        Span::styled(summary, FAINT),
     ])];
     let name_width = picker.matches().map(|choice| choice.name.len()).max().unwrap_or(0).min(width / 2);
     for (at, choice) in picker.matches().enumerate().skip(scrolled(picker.cursor, count, room)).take(room) {

@@ -5,18 +5,18 @@ use std::ops::Range;
 use pmu_core::sheet::{Grouping, Subject};
 use ratatui::text::{Line, Span};
 
-use super::pieces::{
+use super::widgets::{
     ACCENT, BOLD, CHOSEN, FAINT, PAST, PAST_OF_TOTAL, PLAIN, Spans, bar, gap, history_line, number, padded, scrolled,
     width_of,
 };
 use super::{Lines, Scene};
-use crate::screen::board::Entry;
+use crate::screen::data::Entry;
 use crate::screen::view::Order;
 use crate::text::fitted;
 
 /// The names' two lines, and the row of all CPUs.
 pub const HEAD_HEIGHT: usize = 3;
-/// A number, its mark, a short bar and a space.
+/// A column's least width: a number, its mark, a short bar and a space.
 const NARROWEST: usize = 10;
 const SHORTEST_HISTORY: usize = 8;
 const WIDEST: usize = 48;
@@ -44,9 +44,11 @@ pub struct Table<'a> {
 /// `name` and `unit` on two lines, broken at a separator only if `name` is wider than `width`.
 fn two_lines(name: &str, unit: &str, width: usize) -> [String; 2] {
     let breaks = name.match_indices(['-', '.', '_', ':']).map(|(at, _)| at + 1);
-    let evenest =
-        breaks.min_by_key(|&at| at.max(name.len() - at + unit.len())).filter(|_| name.chars().count() > width);
-    let (first, second) = name.split_at(evenest.unwrap_or(name.len()));
+    let evenest = breaks.min_by_key(|&at| at.max(name.len() - at + unit.len()));
+    let (first, second) = match evenest {
+        Some(at) if name.chars().count() > width => name.split_at(at),
+        _ => (name, ""),
+    };
     let space = if second.is_empty() || unit.starts_with('/') { "" } else { " " };
     [first.to_owned(), format!("{second}{space}{unit}").trim_end().to_owned()]
 }
@@ -57,7 +59,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn new(scene: &'a Scene<'a>, height: usize) -> Table<'a> {
-        let (columns, chosen) = (&scene.board.columns, scene.view.column);
+        let (columns, chosen) = (&scene.data.columns, scene.view.column);
         let has_sections =
             Table::fits(scene, height.saturating_sub(scene.sections.len())) && !scene.sections.is_empty();
         let sections = &scene.sections[..if has_sections { scene.sections.len() } else { 0 }];
@@ -95,7 +97,7 @@ impl<'a> Table<'a> {
         let fit = |range: Range<usize>| widths[range].iter().sum::<usize>() <= room;
         let first = (0..chosen).find(|&first| fit(first..chosen + 1)).unwrap_or(chosen);
         let shown = first..(chosen + 2..=widths.len()).take_while(|&end| fit(first..end)).last().unwrap_or(chosen + 1);
-        // What is left goes to the narrowest, a cell at a time.
+        // The spare width goes to the narrowest column, a cell at a time.
         for _ in widths[shown.clone()].iter().sum()..room {
             if let Some(width) = widths[shown.clone()].iter_mut().min().filter(|width| **width < WIDEST) {
                 *width += 1;
@@ -112,10 +114,10 @@ impl<'a> Table<'a> {
 
     /// The names, and the row of all CPUs.
     pub fn head(&self) -> Lines {
-        let Scene { view, board, .. } = self.scene;
+        let Scene { view, data, .. } = self.scene;
         let name = |line: usize| {
             move |at: usize, width: usize| {
-                let column = &board.columns[at];
+                let column = &data.columns[at];
                 let text = fitted(&two_lines(&column.name, column.unit(!view.as_totals), width)[line], width);
                 let is_unit = line == 1 && text.trim_end() == column.unit(!view.as_totals);
                 vec![Span::styled(
@@ -132,7 +134,7 @@ impl<'a> Table<'a> {
         };
         let hidden = |count: usize, arrow: &str| if count > 0 { format!("{arrow}{count}") } else { String::new() };
         let (before, after) = (hidden(self.shown.start, " ←"), hidden(self.widths.len() - self.shown.end, " →"));
-        let corner = if view.fold() == Grouping::Cpu { " CPU" } else { "" };
+        let corner = if view.grouping() == Grouping::Cpu { " CPU" } else { "" };
         let first = if before.is_empty() { Span::styled(corner, BOLD) } else { Span::styled(before, ACCENT) };
         let mut lines = vec![self.line(vec![first], name(0)), self.line(vec![Span::styled(after, ACCENT)], name(1))];
         lines.extend(self.scene.all.iter().map(|all| self.total(all)));
@@ -144,10 +146,10 @@ impl<'a> Table<'a> {
         self.line(vec![Span::styled(format!(" {}", self.scene.label(entry.subject)), BOLD)], |at, width| {
             let mut spans = entry.point(at).map(|point| number(point, BOLD)).unwrap_or_default();
             if entry.point(at).is_some_and(|point| point.state.has_value()) {
-                let (room, board) = (width.saturating_sub(width_of(&spans)), self.scene.board);
+                let (room, data) = (width.saturating_sub(width_of(&spans)), self.scene.data);
                 spans.extend(history_line(
-                    board.history(entry.subject, at),
-                    board.peak([entry.subject], at, room),
+                    data.history(entry.subject, at),
+                    data.peak([entry.subject], at, room),
                     room,
                     PAST_OF_TOTAL,
                 ));
@@ -157,16 +159,16 @@ impl<'a> Table<'a> {
     }
 
     fn history(&self, subject: Subject, at: usize, width: usize, peak: f64) -> Spans {
-        history_line(self.scene.board.history(subject, at), peak, width, PAST)
+        history_line(self.scene.data.history(subject, at), peak, width, PAST)
     }
 
     /// A bracket that joins SMT siblings.
     fn bracket(&self, position: usize) -> char {
-        let Scene { view, board, entries, .. } = self.scene;
-        let core = |at: usize| Some(board.seat(entries.get(at)?.subject)?.core);
+        let Scene { view, data, entries, .. } = self.scene;
+        let core = |at: usize| Some(data.topology(entries.get(at)?.subject)?.core);
         let is_sibling = |at| {
             view.order == Order::Topology
-                && view.fold() == Grouping::Cpu
+                && view.grouping() == Grouping::Cpu
                 && core(at).is_some()
                 && core(at) == core(position)
         };
@@ -210,7 +212,7 @@ impl<'a> Table<'a> {
     pub fn lines(&self, height: usize) -> Lines {
         let (scene, mut lines) = (self.scene, self.head());
         let subjects = || scene.entries.iter().map(|entry| entry.subject);
-        let rate_peak = |at| if scene.view.as_totals { scene.board.peak(subjects(), at, 60) } else { self.peaks[at] };
+        let rate_peak = |at| if scene.view.as_totals { scene.data.peak(subjects(), at, 60) } else { self.peaks[at] };
         let rate_peaks: Vec<f64> = (0..self.shown.end).map(rate_peak).collect();
         let (count, is_whole) = (scene.entries.len(), Table::fits(scene, height));
         let room = if is_whole { count } else { height.saturating_sub(HEAD_HEIGHT + 1) };

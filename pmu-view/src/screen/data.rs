@@ -8,19 +8,19 @@ use pmu_core::snapshot::{Snapshot, State};
 
 use crate::column::{Column, Point, have_same_rows, rate_rows};
 
-const DEEPEST_HISTORY: usize = 256;
+const MAX_HISTORY_LENGTH: usize = 256;
 /// Large machines get a shorter history, so that all of it stays near 16 MiB.
-const MOST_HISTORY: usize = 2 << 20;
+const MAX_HISTORY_POINTS: usize = 2 << 20;
 
-/// A past rate, in eight bytes. No value is NaN.
+/// A rate in the history. It is an `f32` to save memory, and NaN where there was no value.
 #[derive(Clone, Copy, Debug)]
-pub struct Past {
+pub struct PastRate {
     pub value: f32,
     pub state: State,
 }
 
 /// One column of one subject, oldest first.
-pub type History = VecDeque<Past>;
+pub type History = VecDeque<PastRate>;
 
 /// A subject's cell in each column.
 #[derive(Clone, Debug)]
@@ -40,35 +40,35 @@ impl Entry {
 }
 
 #[derive(Clone, Default)]
-pub struct Board {
+pub struct ScreenData {
     pub sheet: Sheet,
     pub columns: Vec<Column>,
-    /// The line that stands for the columns with nothing to show, or else empty.
+    /// The line that names the columns that are hidden for having no values. Empty if there are none.
     pub folded: String,
     pub last: Snapshot,
     pub total: Snapshot,
     pub cpus: Vec<Cpu>,
     /// The groupings that differ on this machine, from fine to coarse, without `All`.
-    pub folds: Vec<Grouping>,
-    /// The seat of each subject's first CPU.
-    seats: BTreeMap<Subject, Seat>,
+    pub groupings: Vec<Grouping>,
+    /// The socket, core and core type of each subject's first CPU.
+    topologies: BTreeMap<Subject, Seat>,
     histories: BTreeMap<Subject, Vec<History>>,
     depth: usize,
 }
 
-impl Board {
-    fn new(sheet: &Sheet, snapshot: &Snapshot) -> Board {
+impl ScreenData {
+    fn new(sheet: &Sheet, snapshot: &Snapshot) -> ScreenData {
         let mut cpus: Vec<Cpu> = snapshot.readings.iter().filter_map(|reading| reading.cpu).collect();
         cpus.dedup();
         let distinct =
             |key: fn(Seat) -> u64| cpus.iter().map(|&cpu| key(sheet.seat(cpu))).collect::<BTreeSet<_>>().len();
-        let folds = [
+        let groupings = [
             (Grouping::Cpu, true),
             (Grouping::Core, distinct(|seat| seat.core.into()) < cpus.len()),
             (Grouping::CoreType, distinct(|seat| seat.core_type as u64) > 1),
             (Grouping::Socket, distinct(|seat| seat.socket.into()) > 1),
         ];
-        let mut seats = BTreeMap::new();
+        let mut topologies = BTreeMap::new();
         for (cpu, seat) in cpus.iter().rev().map(|&cpu| (cpu, sheet.seat(cpu))) {
             let subjects = [
                 Subject::Cpu(cpu),
@@ -76,29 +76,31 @@ impl Board {
                 Subject::Socket(seat.socket),
                 Subject::CoreType(seat.core_type),
             ];
-            seats.extend(subjects.map(|subject| (subject, seat)));
+            topologies.extend(subjects.map(|subject| (subject, seat)));
         }
         let (mut columns, folded) = (Column::all(sheet), sheet.folded(&sheet.rows(snapshot, Grouping::Cpu)));
         columns.retain(|column| !folded.columns.contains(&column.position));
-        Board {
+        ScreenData {
             sheet: sheet.clone(),
-            depth: (MOST_HISTORY / (seats.len() * columns.len()).max(1)).clamp(2, DEEPEST_HISTORY),
-            folds: folds.into_iter().filter_map(|(fold, differs)| differs.then_some(fold)).collect(),
+            depth: (MAX_HISTORY_POINTS / (topologies.len() * columns.len()).max(1)).clamp(2, MAX_HISTORY_LENGTH),
+            groupings: groupings.into_iter().filter_map(|(grouping, differs)| differs.then_some(grouping)).collect(),
             columns,
             folded: crate::text::printable(&folded.line),
             cpus,
-            seats,
-            ..Board::default()
+            topologies,
+            ..ScreenData::default()
         }
     }
 
-    /// Takes in an interval. Other events start the totals and the history anew.
+    /// Adds an interval. A change of events or CPUs resets the totals and the history.
     pub fn push(&mut self, sheet: &Sheet, snapshot: Snapshot) {
         if *sheet != self.sheet || !have_same_rows(&self.last, &snapshot) {
-            *self = Board::new(sheet, &snapshot);
+            *self = ScreenData::new(sheet, &snapshot);
         }
         self.total.extend(&snapshot);
-        for row in self.folds.iter().chain(&[Grouping::All]).flat_map(|&fold| rate_rows(sheet, &snapshot, fold)) {
+        for row in
+            self.groupings.iter().chain(&[Grouping::All]).flat_map(|&grouping| rate_rows(sheet, &snapshot, grouping))
+        {
             let histories = self.histories.entry(row.subject);
             let histories =
                 histories.or_insert_with(|| self.columns.iter().map(|_| History::with_capacity(self.depth)).collect());
@@ -107,7 +109,7 @@ impl Board {
                 if history.len() == self.depth {
                     history.pop_front();
                 }
-                history.push_back(Past { value: value.map_or(f32::NAN, |value| value as f32), state });
+                history.push_back(PastRate { value: value.map_or(f32::NAN, |value| value as f32), state });
             }
         }
         self.last = snapshot;
@@ -128,12 +130,12 @@ impl Board {
         let points = |row| self.columns.iter().map(|column| column.point(row)).collect();
         let mut entries: Vec<Entry> =
             rows.iter().map(|row| Entry { subject: row.subject, points: points(row) }).collect();
-        entries.sort_by_key(|entry| self.seat(entry.subject).map(|seat| (seat.core_type, seat.socket, seat.core)));
+        entries.sort_by_key(|entry| self.topology(entry.subject).map(|seat| (seat.core_type, seat.socket, seat.core)));
         entries
     }
 
-    pub fn seat(&self, subject: Subject) -> Option<Seat> {
-        self.seats.get(&subject).copied()
+    pub fn topology(&self, subject: Subject) -> Option<Seat> {
+        self.topologies.get(&subject).copied()
     }
 
     pub fn history(&self, subject: Subject, column: usize) -> &History {

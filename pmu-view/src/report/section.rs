@@ -1,37 +1,38 @@
-//! A run of intervals with the same events, gathered into a bounded number of buckets.
+//! A section of the report: consecutive intervals with the same events, merged into a bounded number of buckets.
 
 use pmu_core::sheet::Sheet;
 use pmu_core::snapshot::Snapshot;
 
 use crate::column::have_same_rows;
 
-const MOST_BUCKETS: usize = 256;
+const MAX_BUCKETS: usize = 256;
 const FEWEST_BUCKETS: usize = 4;
-/// Over all heat maps of a stretch. A cell takes about ten bytes of the page at worst.
-const MOST_CELLS: usize = 400_000;
+/// The most cells in all of a section's heat maps together. A cell takes about ten bytes of the page at worst.
+const MAX_CELLS: usize = 400_000;
 
-pub struct Stretch {
+pub struct Section {
     pub sheet: Sheet,
     pub total: Snapshot,
     pub buckets: Vec<Snapshot>,
     pub intervals: u64,
     /// The intervals in each bucket but the last.
     pub per_bucket: u64,
-    most_buckets: usize,
+    max_buckets: usize,
 }
 
-impl Stretch {
-    /// An empty stretch, for snapshots like `first`.
-    pub fn new(sheet: &Sheet, first: &Snapshot) -> Stretch {
+impl Section {
+    /// An empty section, for snapshots like `first`.
+    pub fn new(sheet: &Sheet, first: &Snapshot) -> Section {
         let cells = first.readings.chunk_by(|left, right| left.cpu == right.cpu).count() * sheet.names().count();
-        let most_buckets = (MOST_CELLS / cells.max(1)).clamp(FEWEST_BUCKETS, MOST_BUCKETS) & !1;
-        Stretch {
+        // An even number, so that `join_pairs` leaves none over.
+        let max_buckets = (MAX_CELLS / cells.max(1)).clamp(FEWEST_BUCKETS, MAX_BUCKETS) & !1;
+        Section {
             sheet: sheet.clone(),
             total: Snapshot::default(),
             buckets: Vec::new(),
             intervals: 0,
             per_bucket: 1,
-            most_buckets,
+            max_buckets,
         }
     }
 
@@ -44,7 +45,7 @@ impl Stretch {
         match self.buckets.last_mut() {
             Some(bucket) if !self.intervals.is_multiple_of(self.per_bucket) => bucket.extend(&snapshot),
             _ => {
-                if self.buckets.len() == self.most_buckets {
+                if self.buckets.len() == self.max_buckets {
                     self.join_pairs();
                 }
                 self.buckets.push(snapshot);

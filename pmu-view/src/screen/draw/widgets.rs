@@ -1,11 +1,11 @@
-//! The small things that the parts of the screen share: styles, numbers, bars and history lines.
+//! Styles, numbers, bars and history lines, which several parts of the screen use.
 
 use pmu_core::snapshot::State;
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
 
 use crate::column::{Point, level, mark};
-use crate::screen::board::History;
+use crate::screen::data::History;
 
 pub type Spans = Vec<Span<'static>>;
 
@@ -84,7 +84,7 @@ pub fn history_line(history: &History, peak: f64, width: usize, style: Style) ->
     std::iter::once(gap(width.saturating_sub(history.len()))).chain(cells).collect()
 }
 
-/// Where a window of `room` lines starts, to have line `at` of `count` in it.
+/// The first of the `room` visible lines out of `count`, such that line `at` is near their middle.
 pub fn scrolled(at: usize, count: usize, room: usize) -> usize {
     at.saturating_sub(room / 2).min(count.saturating_sub(room))
 }
