@@ -10,24 +10,24 @@ use pmu_core::{CpuCounters, Meter, ThreadCounters};
 
 use crate::status::*;
 
-enum Kind {
+enum Backend {
     Thread(ThreadCounters),
     Cpu(Box<CpuCounters>),
 }
 
-/// Runs the same code on either kind, so that a read stays inlined.
-macro_rules! either {
-    ($kind:expr, $meter:ident => $body:expr) => {
-        match $kind {
-            Kind::Thread($meter) => $body,
-            Kind::Cpu($meter) => $body,
+/// Runs `$body` on the backend's meter. A macro, unlike a trait object, keeps a read inlined.
+macro_rules! with_meter {
+    ($backend:expr, $meter:ident => $body:expr) => {
+        match $backend {
+            Backend::Thread($meter) => $body,
+            Backend::Cpu($meter) => $body,
         }
     };
 }
 
 /// A set of open counters. Only the thread that opened it may use or close it.
 pub struct Counters {
-    kind: Kind,
+    backend: Backend,
     thread: usize,
     names: Vec<CString>,
     /// What each event has counted since its last checked read.
@@ -47,22 +47,22 @@ fn bad_argument(problem: &str) -> Failure {
 unsafe fn open(
     events: *const c_char,
     out: Option<&mut MaybeUninit<*mut Counters>>,
-    open: impl FnOnce(Vec<&str>) -> pmu_core::Result<Kind>,
+    open: impl FnOnce(Vec<&str>) -> pmu_core::Result<Backend>,
 ) -> Status {
-    report(|| {
+    catch_failure(|| {
         let out = out.ok_or_else(|| bad_argument("the place for the handle is null"))?.write(ptr::null_mut());
         if events.is_null() {
             return Err(bad_argument("the list of events is null"));
         }
         // SAFETY: the caller passes a C string.
         let events = unsafe { CStr::from_ptr(events) }.to_string_lossy();
-        let kind = open(split_list(&events))?;
-        let names: Vec<CString> = either!(&kind, meter => meter.names())
+        let backend = open(split_list(&events))?;
+        let names: Vec<CString> = with_meter!(&backend, meter => meter.names())
             .iter()
             .map(|name| CString::new(&**name).unwrap_or_default())
             .collect();
         *out = Box::into_raw(Box::new(Counters {
-            kind,
+            backend,
             thread: pthread_self(),
             unreported: vec![Tally::default(); names.len()],
             names,
@@ -81,8 +81,8 @@ pub unsafe extern "C" fn pmuctl_open_thread(
     events: *const c_char,
     counters: Option<&mut MaybeUninit<*mut Counters>>,
 ) -> Status {
-    // SAFETY: the caller's promise is the same.
-    unsafe { open(events, counters, |events| ThreadCounters::open(events).map(Kind::Thread)) }
+    // SAFETY: the caller passes a C string.
+    unsafe { open(events, counters, |events| ThreadCounters::open(events).map(Backend::Thread)) }
 }
 
 /// Counts `events` for everything that runs on `cpu`, and pins the calling thread there. It needs
@@ -96,8 +96,8 @@ pub unsafe extern "C" fn pmuctl_open_cpu(
     events: *const c_char,
     counters: Option<&mut MaybeUninit<*mut Counters>>,
 ) -> Status {
-    // SAFETY: the caller's promise is the same.
-    unsafe { open(events, counters, |events| Ok(Kind::Cpu(Box::new(CpuCounters::open(cpu, events)?)))) }
+    // SAFETY: the caller passes a C string.
+    unsafe { open(events, counters, |events| Ok(Backend::Cpu(Box::new(CpuCounters::open(cpu, events)?)))) }
 }
 
 /// Stops counting, restores the registers and frees the handle. Null is ignored.
@@ -106,10 +106,10 @@ pub unsafe extern "C" fn pmuctl_open_cpu(
 /// `counters` is null, or an open handle that is not used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pmuctl_close(counters: *mut Counters) -> Status {
-    report(|| {
+    catch_failure(|| {
         // SAFETY: the caller passes null or an open handle.
         let Some(open) = (unsafe { counters.as_mut() }) else { return Ok(()) };
-        owned(Some(open), 0)?;
+        check_handle(Some(open), 0)?;
         // SAFETY: `open` made it from a box, and the caller gives it up.
         drop(unsafe { Box::from_raw(counters) });
         Ok(())
@@ -128,14 +128,14 @@ pub extern "C" fn pmuctl_event_name(counters: Option<&Counters>, event: usize) -
     counters.and_then(|counters| counters.names.get(event)).map_or(ptr::null(), |name| name.as_ptr())
 }
 
-/// A read cannot panic, so it needs no catch.
+/// A read cannot panic, so it does without `catch_failure`.
 #[inline(always)]
 fn read(counters: Option<&Counters>, event: usize, value: Option<&mut MaybeUninit<u64>>, fenced: bool) -> Status {
     let (Some(counters), Some(value)) = (counters, value) else { return PMUCTL_BAD_ARGUMENT };
     if counters.thread != pthread_self() {
         return PMUCTL_WRONG_THREAD;
     }
-    match either!(&counters.kind, meter => if fenced { meter.read_fenced(event) } else { meter.read(event) }) {
+    match with_meter!(&counters.backend, meter => if fenced { meter.read_fenced(event) } else { meter.read(event) }) {
         Some(count) => {
             value.write(count);
             PMUCTL_OK
@@ -170,10 +170,11 @@ pub extern "C" fn pmuctl_read_fenced(
 /// The events between two reads, across a wrap of the counter.
 #[unsafe(no_mangle)]
 pub extern "C" fn pmuctl_elapsed(counters: Option<&Counters>, event: usize, earlier: u64, later: u64) -> u64 {
-    counters.map_or(0, |counters| either!(&counters.kind, meter => meter.elapsed(event, earlier, later)))
+    counters.map_or(0, |counters| with_meter!(&counters.backend, meter => meter.elapsed(event, earlier, later)))
 }
 
-fn owned(counters: Option<&mut Counters>, event: usize) -> Result<&mut Counters, Failure> {
+/// The handle, if it belongs to this thread and has an event at this position.
+fn check_handle(counters: Option<&mut Counters>, event: usize) -> Result<&mut Counters, Failure> {
     match counters {
         Some(counters) if counters.thread != pthread_self() => {
             Err(Failure(PMUCTL_WRONG_THREAD, "only the thread that opened the counters may use them".to_owned()))
@@ -184,9 +185,9 @@ fn owned(counters: Option<&mut Counters>, event: usize) -> Result<&mut Counters,
 }
 
 impl Counters {
-    /// Checks every event, and keeps each one's count for its next checked read.
-    fn check(&mut self) -> Result<(), Failure> {
-        let tallies = either!(&mut self.kind, meter => meter.read_checked())?;
+    /// Makes a checked read of every event, and adds each count to `unreported`.
+    fn read_all_checked(&mut self) -> Result<(), Failure> {
+        let tallies = with_meter!(&mut self.backend, meter => meter.read_checked())?;
         self.unreported.iter_mut().zip(tallies).for_each(|(sum, tally)| sum.extend(&tally));
         Ok(())
     }
@@ -201,12 +202,14 @@ pub extern "C" fn pmuctl_read_checked(
     event: usize,
     value: Option<&mut MaybeUninit<u64>>,
 ) -> Status {
-    report(|| {
+    catch_failure(|| {
         let (counters, value) =
-            (owned(counters, event)?, value.ok_or_else(|| bad_argument("the place for the value is null"))?);
-        counters.check()?;
+            (check_handle(counters, event)?, value.ok_or_else(|| bad_argument("the place for the value is null"))?);
+        counters.read_all_checked()?;
         let tally = std::mem::take(&mut counters.unreported[event]);
-        tally.value().map(|count| value.write(count));
+        if let Some(count) = tally.value() {
+            value.write(count);
+        }
         match tally.state() {
             State::Ok => Ok(()),
             state => Err(Failure(
@@ -225,10 +228,10 @@ pub extern "C" fn pmuctl_read_cost(
     event: usize,
     cost: Option<&mut MaybeUninit<u64>>,
 ) -> Status {
-    report(|| {
+    catch_failure(|| {
         let (counters, cost) =
-            (&*owned(counters, event)?, cost.ok_or_else(|| bad_argument("the place for the cost is null"))?);
-        // Called as C calls it, not inlined.
+            (&*check_handle(counters, event)?, cost.ok_or_else(|| bad_argument("the place for the cost is null"))?);
+        // Called through a pointer, as C calls it, so that the cost includes the call.
         let read_fenced: extern "C" fn(Option<&Counters>, usize, Option<&mut MaybeUninit<u64>>) -> Status =
             std::hint::black_box(pmuctl_read_fenced);
         let trial = |_| {

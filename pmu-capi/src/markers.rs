@@ -15,7 +15,7 @@ unsafe fn mark(name: *const c_char, marker: fn(&[u8])) {
     if region::is_active() && !name.is_null() {
         // SAFETY: the caller passes a C string.
         let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-        // A marker has no way to fail, and must not end the program.
+        // A panic is ignored: a marker returns no status, and must not abort the program.
         let _ = catch_unwind(|| marker(name));
     }
 }
@@ -27,7 +27,7 @@ unsafe fn mark(name: *const c_char, marker: fn(&[u8])) {
 /// `name` is a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pmuctl_region_begin(name: *const c_char) {
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller passes a C string.
     unsafe { mark(name, region::begin) }
 }
 
@@ -37,7 +37,7 @@ pub unsafe extern "C" fn pmuctl_region_begin(name: *const c_char) {
 /// `name` is a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pmuctl_region_end(name: *const c_char) {
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the caller passes a C string.
     unsafe { mark(name, region::end) }
 }
 
