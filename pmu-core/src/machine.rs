@@ -1,15 +1,24 @@
-//! The one seam to hardware. Linux and the simulator implement it.
+//! The only way out to the hardware and the kernel. Linux and the simulator implement it.
 //!
 //! Errors carry the `errno` that Linux gives, because the diagnosis rests on it.
+
+mod kernel;
 
 use std::fmt;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use kernel::{Kernel, PerfEvent, PerfRequest, RingBuffer};
+
 use crate::cpu::{Cpu, CpuSet};
+use crate::sys::{Linux, procfs};
 
 /// A computer whose counters can be programmed.
+///
+/// The defaults for the kernel and its processes are those of the running system, unless the
+/// machine [is simulated](Self::is_simulated). Then it has none.
 pub trait Machine: Send + Sync {
     /// Whether counts come from a model. Every output marks such counts.
     fn is_simulated(&self) -> bool;
@@ -40,24 +49,26 @@ pub trait Machine: Send + Sync {
         CpuSet::default()
     }
 
-    /// Which group `cpu` belongs to at `level`. CPUs with equal answers share that part.
+    /// The topology ID of `cpu` at `level`. CPUs with equal IDs share that core, cache, node or socket.
+    #[doc(alias = "topology_id")]
     fn domain(&self, cpu: Cpu, level: Level) -> u32;
 
     /// Confines the calling thread to `cpu`. `EINVAL` if it is offline or outside the cpuset.
     fn pin(&self, cpu: Cpu) -> io::Result<()>;
 
-    /// Whether another thread of this process, by its id, wants a CPU rather than sleeps.
+    /// Whether the thread of this process with this ID is runnable, and not asleep.
     fn is_runnable(&self, _thread: i32) -> bool {
         false
     }
 
-    /// Moves that thread to the calling thread's CPU.
+    /// Moves the thread with this ID to the calling thread's CPU.
     fn fetch_thread(&self, _thread: i32) {}
 
     /// The CPU that the calling thread is on.
     fn current_cpu(&self) -> Option<Cpu>;
 
-    /// How often the calling thread has left a CPU. While that stays the same, it has not moved.
+    /// The calling thread's context switches. While the number stays the same, it has not migrated.
+    #[doc(alias = "context_switches")]
     fn switches(&self) -> Option<u64>;
 
     /// EAX, EBX, ECX and EDX of `cpuid` on the calling thread's CPU.
@@ -103,6 +114,7 @@ pub trait Machine: Send + Sync {
 
     /// Whether the counter at MSR `counter` really counts what it is now programmed for. Only a
     /// simulator answers no, for an event that it does not model.
+    #[doc(alias = "is_event_modelled")]
     fn models(&self, _cpu: Cpu, _counter: u32) -> bool {
         true
     }
@@ -131,6 +143,26 @@ pub trait Machine: Send + Sync {
 
     /// Where journals are kept. Its parent exists; it may not.
     fn state_directory(&self) -> PathBuf;
+
+    /// The kernel's PMUs and `perf_event_open`, if the machine has them.
+    fn kernel(&self) -> Option<Arc<dyn Kernel>> {
+        if self.is_simulated() { None } else { Some(Arc::new(Linux::keeping_capabilities())) }
+    }
+
+    /// The IDs of the processes that can be seen.
+    fn processes(&self) -> Vec<i32> {
+        if self.is_simulated() { Vec::new() } else { procfs::processes().unwrap_or_default() }
+    }
+
+    /// Whether every thread of process `pid` has ended, or there is no such process.
+    fn has_ended(&self, pid: i32) -> bool {
+        self.is_simulated() || procfs::has_ended(pid)
+    }
+
+    /// `kernel.perf_event_max_sample_rate`: the most samples a second that an event may ask for.
+    fn max_sample_rate(&self) -> Option<u64> {
+        if self.is_simulated() { None } else { procfs::max_sample_rate() }
+    }
 }
 
 /// The model-specific registers of one CPU. `EIO` is a fault, `ENXIO` an offline CPU, and `EPERM`

@@ -1,11 +1,11 @@
 //! Every way in which part of what was asked for can drop out of a count.
 //!
-//! A reading is `ok` only if none of these befell it.
+//! A reading is `ok` only if none of these happened to it.
 //!
 //! | What drops out | Found by | Shown as |
 //! | --- | --- | --- |
 //! | A counter is taken, stopped, reset or may have wrapped | `msr::reader`, `snapshot::wrap` | `lost`, `at-least` |
-//! | An event waits for its turn | `Tally`'s two times | `scaled` |
+//! | An event is multiplexed | `Tally`'s two times | `scaled` |
 //! | A CPU goes offline | `msr::reader`, `perf` | `offline` |
 //! | A core type lacks the event | `msr::planner`, `perf` | `unsupported`, `at-least` |
 //! | A total lacks a member | `sheet` | `at-least` |
@@ -13,15 +13,16 @@
 //! | Anything that has no reading of its own | [`Gaps`] | `at-least`, and a [`Gap`] as the cause |
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Notice;
-use crate::cpu::{CpuSet, outside_cpuset};
+use crate::cpu::CpuSet;
 use crate::machine::Machine;
 use crate::snapshot::{Snapshot, State};
 
-/// Only where some CPU is offline.
+/// How often the online CPUs are listed, while some CPU is offline.
 const HOTPLUG_CHECK: Duration = Duration::from_millis(500);
 
 /// Why counts are lower bounds from some moment on.
@@ -46,10 +47,10 @@ impl fmt::Display for Gap {
             Gap::Detached(program) => write!(
                 f,
                 "the kernel stopped following {program} when it started, as it does for a program that is set-user-ID, \
-                 set-group-ID or unreadable, or has capabilities; measure its CPUs instead, with -a"
+                 set-group-ID or unreadable, or has capabilities; count on its CPUs instead"
             ),
             Gap::MissedThreads => f.write_str(
-                "the process starts threads faster than they can be attached; start it under pmuctl, or use -a",
+                "the process starts threads faster than they can be attached; start it under pmuctl, or count on CPUs instead",
             ),
             Gap::MissedExecs => f.write_str(
                 "programs were started or mapped faster than they could be checked, and the kernel does not follow \
@@ -70,18 +71,21 @@ impl fmt::Display for Gap {
 #[derive(Default)]
 pub(super) struct Gaps {
     found: Vec<Gap>,
-    told: usize,
+    /// How many of `found` have been reported as notices.
+    reported: usize,
     /// The CPUs that would belong to the count if they came online.
-    awaited: Option<(Arc<dyn Machine>, CpuSet)>,
+    /// The machine is only read, so a panic cannot leave it half changed.
+    awaited: Option<(AssertUnwindSafe<Arc<dyn Machine>>, CpuSet)>,
 }
 
 impl Gaps {
-    /// For a count of the whole machine, which has `counted` online now.
-    pub fn of_machine(machine: &Arc<dyn Machine>, counted: &CpuSet) -> Gaps {
-        let uncounted = machine.present_cpus().unwrap_or_default().without(counted);
-        let outside = || outside_cpuset(&**machine).unwrap_or_default();
-        let awaited = if uncounted.is_empty() { uncounted } else { uncounted.without(&outside()) };
-        Gaps { awaited: (!awaited.is_empty()).then(|| (machine.clone(), awaited)), ..Gaps::default() }
+    /// For a count of the whole machine, which leaves out the CPUs `outside` the cpuset.
+    pub fn of_machine(machine: Arc<dyn Machine>, counted: &CpuSet, outside: &CpuSet) -> Gaps {
+        let awaited = machine.present_cpus().unwrap_or_default().without(counted).without(outside);
+        if awaited.is_empty() {
+            return Gaps::default();
+        }
+        Gaps { awaited: Some((AssertUnwindSafe(machine), awaited)), ..Gaps::default() }
     }
 
     pub fn add(&mut self, gap: Gap) {
@@ -90,24 +94,28 @@ impl Gaps {
         }
     }
 
-    /// The longest that may pass without [`Self::look`].
-    pub fn patience(&self) -> Duration {
+    /// The longest that may pass without [`Self::check_hotplug`].
+    pub fn max_poll_interval(&self) -> Duration {
         if self.awaited.is_some() { HOTPLUG_CHECK } else { Duration::MAX }
     }
 
-    pub fn look(&mut self) {
+    /// Looks for CPUs that have come online.
+    pub fn check_hotplug(&mut self) {
         let Some((machine, awaited)) = &mut self.awaited else { return };
         let new = machine.online_cpus().unwrap_or_default().intersection(awaited);
         *awaited = awaited.without(&new);
-        if !new.is_empty() {
-            let new = new.intersection(&machine.cpuset().unwrap_or_else(|_| new.clone()));
-            self.found.extend((!new.is_empty()).then_some(Gap::NewCpus(new)));
+        if new.is_empty() {
+            return;
+        }
+        let allowed = new.intersection(&machine.cpuset().unwrap_or_else(|_| new.clone()));
+        if !allowed.is_empty() {
+            self.found.push(Gap::NewCpus(allowed));
         }
     }
 
     /// Marks the readings that a gap makes short. `is_hardware` goes by an event's position.
     pub fn mark(&mut self, snapshot: &mut Snapshot, is_hardware: impl Fn(usize) -> bool) {
-        self.look();
+        self.check_hotplug();
         for gap in &self.found {
             let is_hit = |event| !matches!(gap, Gap::Unbacked(_)) || is_hardware(event);
             for reading in snapshot.readings.iter_mut().filter(|reading| is_hit(reading.event)) {
@@ -117,6 +125,6 @@ impl Gaps {
     }
 
     pub fn take_notices(&mut self) -> impl Iterator<Item = Notice> {
-        self.found[std::mem::replace(&mut self.told, self.found.len())..].iter().cloned().map(Notice::Gap)
+        self.found[std::mem::replace(&mut self.reported, self.found.len())..].iter().cloned().map(Notice::Gap)
     }
 }

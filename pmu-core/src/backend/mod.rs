@@ -1,6 +1,7 @@
 //! The ways to count: through the registers, or through the kernel's perf events.
 
 mod choice;
+mod combined;
 mod gaps;
 pub mod msr;
 mod notice;
@@ -22,21 +23,25 @@ pub trait Counters: Send {
     /// The events' names. A reading's `event` is a position in this list.
     fn events(&self) -> &[String];
 
-    /// What was counted since the last sample. Every sample has the same rows.
+    /// Reads what was counted since the last call. Every snapshot has the same rows.
+    #[doc(alias = "read")]
     fn sample(&mut self) -> Result<Snapshot>;
 
-    /// As [`Self::sample`], for a caller that samples at `due` and then once every `interval`. That
-    /// lets a backend read a moment ahead, which is cheaper. What it misses is in the next sample.
+    /// As [`Self::sample`], for a caller that reads at `due` and then once every `interval`. A backend
+    /// may then read slightly ahead, which is cheaper. Later events are in the next snapshot.
+    #[doc(alias = "read_periodic")]
     fn sample_regularly(&mut self, _due: Instant, _interval: Duration) -> Result<Snapshot> {
         self.sample()
     }
 
-    /// The longest that may pass without [`Self::tend`], for samples `interval` apart.
+    /// The longest that may pass without [`Self::tend`], for reads `interval` apart.
+    #[doc(alias = "max_poll_interval")]
     fn patience(&self, _interval: Duration) -> Duration {
         Duration::MAX
     }
 
-    /// Does what must be done between samples: reading before a wrap, and rotating.
+    /// Does the work between reads: reading a counter before it wraps, and multiplexing.
+    #[doc(alias = "poll")]
     fn tend(&mut self) -> Result<()> {
         Ok(())
     }

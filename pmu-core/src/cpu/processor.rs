@@ -1,25 +1,27 @@
 //! A machine's CPUs, sorted into core types.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use event_tables::{Catalog, Table};
 
 use super::{Cpu, CpuSet, CpuidDump, Identity, on_own_thread};
 use crate::error::{Error, Result};
-use crate::machine::Machine;
+use crate::machine::{Kernel, Machine};
 use crate::pmu::Pmu;
+use crate::sys::Linux;
 
 /// The processors of one machine: one [`Pmu`] for each core type.
 #[derive(Clone, Debug)]
 pub struct Processor {
     pmus: Vec<Pmu>,
-    /// Whether the kernel's own PMUs, which sysfs lists, go with it.
-    is_host: bool,
+    /// The kernel whose sysfs lists its other PMUs; `None` for a processor that is only described.
+    kernel: Option<Arc<dyn Kernel>>,
 }
 
 impl Processor {
-    /// Reads CPUID: once, or on a hybrid part on each CPU. One that cannot be visited, or is better
-    /// left alone, has the type of those that the kernel lists with it.
+    /// Reads CPUID: once, or on a hybrid part on each CPU. A CPU that cannot be reached, or is
+    /// tickless, gets the type of the CPUs that share its core PMU.
     pub fn identify(machine: &dyn Machine) -> Result<Vec<(Identity, CpuSet)>> {
         let read = || Identity::read(&|leaf, subleaf| machine.cpuid(leaf, subleaf));
         let online = machine.online_cpus().map_err(Error::CpuList)?;
@@ -30,11 +32,16 @@ impl Processor {
         let tickless = machine.tickless_cpus();
         let visit = || {
             let mut known: BTreeMap<Cpu, Identity> = BTreeMap::new();
-            let calm = online.without(&tickless);
-            for cpu in calm.iter().chain(online.intersection(&tickless).iter()) {
+            let ticking = online.without(&tickless);
+            for cpu in ticking.iter().chain(online.intersection(&tickless).iter()) {
                 let is_spared = tickless.contains(cpu) && like_a_known_cpu(machine, cpu, &known).is_some();
-                let identity = (!is_spared && machine.pin(cpu).is_ok()).then(read);
-                known.extend(identity.filter(|_| machine.current_cpu() == Some(cpu)).map(|identity| (cpu, identity)));
+                if is_spared || machine.pin(cpu).is_err() {
+                    continue;
+                }
+                let identity = read();
+                if machine.current_cpu() == Some(cpu) {
+                    known.insert(cpu, identity);
+                }
             }
             let identity = |cpu| known.get(&cpu).or_else(|| like_a_known_cpu(machine, cpu, &known));
             group(online.iter().filter_map(|cpu| Some((cpu, identity(cpu)?.clone()))))
@@ -45,7 +52,7 @@ impl Processor {
 
     /// The processors of `machine`, with their tables from `catalog`.
     pub fn detect(machine: &dyn Machine, catalog: &Catalog) -> Result<Processor> {
-        Ok(Processor { is_host: !machine.is_simulated(), ..Processor::of(Processor::identify(machine)?, catalog) })
+        Ok(Processor::of(Processor::identify(machine)?, catalog).on(machine))
     }
 
     /// The core types in a dump.
@@ -53,28 +60,37 @@ impl Processor {
         group(dump.identities())
     }
 
-    /// The processor that has these core types.
+    /// The processor that has these core types. Events of the kernel's own PMUs resolve in the running
+    /// system's sysfs, unless [`Self::on`] or [`Self::elsewhere`] follows.
     ///
     /// # Panics
     /// If there is none.
     pub fn of(kinds: Vec<(Identity, CpuSet)>, catalog: &Catalog) -> Processor {
         assert!(!kinds.is_empty(), "a processor has at least one core type");
         let describe = |(identity, cpus)| Pmu::detect(identity, cpus, catalog);
-        Processor { pmus: kinds.into_iter().map(describe).collect(), is_host: true }
+        Processor {
+            pmus: kinds.into_iter().map(describe).collect(),
+            kernel: Some(Arc::new(Linux::keeping_capabilities())),
+        }
     }
 
     /// A typical one-CPU machine that uses `table`.
     pub fn typical(table: &Table, catalog: &Catalog) -> Processor {
-        Processor { pmus: vec![Pmu::typical(table, catalog)], is_host: false }
+        Processor { pmus: vec![Pmu::typical(table, catalog)], kernel: None }
     }
 
-    /// The same processor in another machine than this one, whose uncore and power events it lacks.
+    /// The same processor with the kernel PMUs of `machine`, such as uncore and power.
+    pub fn on(self, machine: &dyn Machine) -> Processor {
+        Processor { kernel: machine.kernel(), ..self }
+    }
+
+    /// The same processor with no kernel PMUs, for a CPU that is only described.
     pub fn elsewhere(self) -> Processor {
-        Processor { is_host: false, ..self }
+        Processor { kernel: None, ..self }
     }
 
-    pub(crate) fn is_host(&self) -> bool {
-        self.is_host
+    pub(crate) fn kernel(&self) -> Option<&dyn Kernel> {
+        self.kernel.as_deref()
     }
 
     /// The same processor with other CPU numbers, unless it has several core types.

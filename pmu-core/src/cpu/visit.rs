@@ -1,4 +1,4 @@
-//! Work that must run on a given CPU, which may never let it.
+//! Runs work on a given CPU, where a real-time task may starve it.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -8,8 +8,8 @@ use crate::error::{Error, Result};
 use crate::machine::Machine;
 use crate::sys::{STARVATION_CHECK, ThreadId};
 
-/// Runs `visit`, which may pin itself, and keeps the caller's affinity as it is. If it gets no time
-/// where it is pinned, it goes on elsewhere, so it must check its CPU after what it does there.
+/// Runs `visit` on a new thread, so that it can pin itself and leave the caller's affinity alone. A
+/// starved thread is moved to the caller's CPU, so `visit` must check its CPU after its work.
 pub(crate) fn on_own_thread<T: Send>(machine: &dyn Machine, visit: impl FnOnce() -> T + Send) -> Result<T> {
     let (id, (alive, ended)) = (&ThreadId::default(), mpsc::channel::<()>());
     let visit = move || {

@@ -1,16 +1,17 @@
 //! Events that only the kernel can count: its software events, and those of any PMU in sysfs.
 
-use std::fs;
-use std::path::Path;
-
 use super::EventError;
 use super::modifier::Modifiers;
 use super::resolve::take_modifiers;
 use super::syntax::{Body, Spelling, number};
 use crate::cpu::CpuSet;
+use crate::machine::Kernel;
 use crate::sys::PMU_FOLDER;
 
 const SOFTWARE_TYPE: u32 = 1;
+
+/// The keys and values between the slashes of `pmu/key=value,key/`.
+type Terms<'a> = [(&'a str, Option<&'a str>)];
 
 /// The kernel's software events: names, `config` and meaning.
 pub const SOFTWARE: &[(&[&str], u64, &str)] = &[
@@ -60,21 +61,21 @@ impl KernelEvent {
 }
 
 /// The kernel's events for a spelling, if it names any. A name such as `uncore_imc` stands for the
-/// sum of `uncore_imc_0`, `uncore_imc_1` and so on. Only the host has such PMUs.
-pub(crate) fn resolve(spelling: &Spelling<'_>, is_host: bool) -> Option<Result<Vec<KernelEvent>, EventError>> {
+/// sum of `uncore_imc_0`, `uncore_imc_1` and so on.
+pub(crate) fn resolve(
+    spelling: &Spelling<'_>,
+    kernel: Option<&dyn Kernel>,
+) -> Option<Result<Vec<KernelEvent>, EventError>> {
     let found = match &spelling.body {
         Body::Name(name) => {
             let named = |names: &[&str]| names.iter().any(|known| known.eq_ignore_ascii_case(name));
             let (_, config, _) = SOFTWARE.iter().find(|(names, ..)| named(names))?;
             Ok(vec![KernelEvent::new(SOFTWARE_TYPE, *config)])
         }
-        Body::Terms { pmu, terms } if super::raw::unit_named(pmu).is_none() => {
-            if is_host {
-                from_sysfs(Path::new(PMU_FOLDER), pmu, terms)
-            } else {
-                Err(EventError::NoSuchPmu((*pmu).to_owned()))
-            }
-        }
+        Body::Terms { pmu, terms } if super::raw::unit_named(pmu).is_none() => match kernel {
+            Some(kernel) => from_sysfs(kernel, pmu, terms),
+            None => Err(EventError::NoSuchPmu((*pmu).to_owned())),
+        },
         _ => return None,
     };
     Some(found.and_then(|mut events| {
@@ -89,28 +90,34 @@ pub(crate) fn resolve(spelling: &Spelling<'_>, is_host: bool) -> Option<Result<V
     }))
 }
 
-pub(crate) fn from_sysfs(
-    root: &Path,
-    pmu: &str,
-    terms: &[(&str, Option<&str>)],
-) -> Result<Vec<KernelEvent>, EventError> {
-    let is_instance = |name: &str| {
-        let number = name.strip_prefix(pmu).and_then(|rest| rest.strip_prefix('_'));
-        name == pmu || number.is_some_and(|number| number.parse::<u32>().is_ok())
-    };
-    let folders = fs::read_dir(root).into_iter().flatten().flatten();
-    let mut folders: Vec<_> =
-        folders.filter(|entry| entry.file_name().to_str().is_some_and(is_instance)).map(|entry| entry.path()).collect();
-    folders.sort();
-    if folders.is_empty() {
-        return Err(EventError::NoSuchPmu(pmu.to_owned()));
-    }
-    folders.iter().map(|folder| one_from_sysfs(folder, terms)).collect()
+/// The event that `terms` describe, in each instance of `pmu` that `kernel` has.
+pub(crate) fn from_sysfs(kernel: &dyn Kernel, pmu: &str, terms: &Terms<'_>) -> Result<Vec<KernelEvent>, EventError> {
+    from_files(kernel.pmu_names(), &|name, file| kernel.pmu_file(name, file), pmu, terms)
 }
 
-fn one_from_sysfs(folder: &Path, terms: &[(&str, Option<&str>)]) -> Result<KernelEvent, EventError> {
-    let read = |name: &str| fs::read_to_string(folder.join(name)).ok().map(|text| text.trim().to_owned());
-    let malformed = |problem: String| EventError::Malformed(format!("{problem} in {}", folder.display()));
+fn from_files(
+    mut names: Vec<String>,
+    read: &dyn Fn(&str, &str) -> Option<String>,
+    pmu: &str,
+    terms: &Terms<'_>,
+) -> Result<Vec<KernelEvent>, EventError> {
+    names.retain(|name| {
+        let number = name.strip_prefix(pmu).and_then(|rest| rest.strip_prefix('_'));
+        name == pmu || number.is_some_and(|number| number.parse::<u32>().is_ok())
+    });
+    names.sort();
+    if names.is_empty() {
+        return Err(EventError::NoSuchPmu(pmu.to_owned()));
+    }
+    names.iter().map(|name| of_instance(name, &|file| read(name, file), terms)).collect()
+}
+
+fn of_instance(
+    name: &str,
+    read: &dyn Fn(&str) -> Option<String>,
+    terms: &Terms<'_>,
+) -> Result<KernelEvent, EventError> {
+    let malformed = |problem: String| EventError::Malformed(format!("{problem} in {PMU_FOLDER}/{name}"));
     let pmu_type =
         read("type").and_then(|text| text.parse().ok()).ok_or_else(|| malformed("there is no type".to_owned()))?;
     let mut event =
@@ -127,7 +134,8 @@ fn one_from_sysfs(folder: &Path, terms: &[(&str, Option<&str>)]) -> Result<Kerne
     };
     for &(key, value) in terms.iter().filter(|(key, _)| !matches!(*key, "name" | "period")) {
         let key = key.to_ascii_lowercase();
-        match read(&format!("events/{key}")).filter(|_| value.is_none()) {
+        let definition = if value.is_none() { read(&format!("events/{key}")) } else { None };
+        match definition {
             Some(definition) => {
                 for term in definition.split(',') {
                     let (key, value) = term.split_once('=').map_or((term, None), |(key, value)| (key, Some(value)));
@@ -159,14 +167,13 @@ fn deposit(config: &mut [u64; 3], format: &str, mut value: u64) -> Option<()> {
 mod tests {
     use super::*;
 
-    fn sysfs(files: &[(&str, &str)]) -> tempfile::TempDir {
-        let root = tempfile::tempdir().unwrap();
-        for (name, text) in files {
-            let path = root.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, format!("{text}\n")).unwrap();
-        }
-        root
+    /// Resolves `terms` in a sysfs that has these paths and texts.
+    fn in_sysfs(files: &[(&str, &str)], pmu: &str, terms: &Terms<'_>) -> Result<Vec<KernelEvent>, EventError> {
+        let names = files.iter().filter_map(|(path, _)| Some(path.strip_suffix("/type")?.to_owned())).collect();
+        let read = |name: &str, file: &str| {
+            files.iter().find(|(path, _)| *path == format!("{name}/{file}")).map(|(_, text)| (*text).to_owned())
+        };
+        from_files(names, &read, pmu, terms)
     }
 
     #[test]
@@ -184,8 +191,8 @@ mod tests {
                 files.push((format!("{pmu}/{name}"), text));
             }
         }
-        let root = sysfs(&files.iter().map(|(name, text)| (name.as_str(), *text)).collect::<Vec<_>>());
-        let events = from_sysfs(root.path(), "uncore_imc", &[("cas_count_read", None)]).unwrap();
+        let files: Vec<_> = files.iter().map(|(name, text)| (name.as_str(), *text)).collect();
+        let events = in_sysfs(&files, "uncore_imc", &[("cas_count_read", None)]).unwrap();
         assert_eq!(events.iter().map(|event| event.pmu_type).collect::<Vec<_>>(), [14, 15]);
         assert_eq!(events[0].config, [0x304, 0, 0]);
         assert_eq!(events[0].scale, 64.0 / 1048576.0);
@@ -194,10 +201,10 @@ mod tests {
 
     #[test]
     fn a_value_is_spread_over_a_split_field_or_refused() {
-        let root = sysfs(&[("x/type", "9"), ("x/format/event", "config1:0-7,32-35")]);
-        let event = |value| from_sysfs(root.path(), "x", &[("event", Some(value))]);
+        let files = [("x/type", "9"), ("x/format/event", "config1:0-7,32-35")];
+        let event = |value| in_sysfs(&files, "x", &[("event", Some(value))]);
         assert_eq!(event("0x1c7").unwrap()[0].config, [0, 0x1_0000_00c7, 0]);
         assert!(event("0x1000").is_err());
-        assert_eq!(from_sysfs(root.path(), "y", &[]), Err(EventError::NoSuchPmu("y".to_owned())));
+        assert_eq!(in_sysfs(&files, "y", &[]), Err(EventError::NoSuchPmu("y".to_owned())));
     }
 }

@@ -15,6 +15,7 @@ mod syntax;
 
 pub use decode::name_of;
 pub use error::EventError;
+pub(crate) use kernel::from_sysfs;
 pub use kernel::{KernelEvent, SOFTWARE};
 pub use listing::{Entry, entries};
 pub(crate) use modifier::Intent;
@@ -65,7 +66,7 @@ impl Event {
         if text.trim().eq_ignore_ascii_case("tsc") {
             return Ok(event(Kind::Tsc));
         }
-        if let Some(found) = kernel::resolve(&spelling, processor.is_host()) {
+        if let Some(found) = kernel::resolve(&spelling, processor.kernel()) {
             return Ok(event(Kind::Kernel(found?)));
         }
         let found: Vec<_> = processor.pmus().iter().map(|pmu| (pmu, resolve::resolve(pmu, &spelling))).collect();

@@ -18,8 +18,8 @@ use crate::sys::{Linux, Rdpmc, confine};
 /// An index that faults, for an event that has lost its counter.
 const NO_COUNTER: u32 = 0x0fff_ffff;
 
-/// Eight bytes, so that finding one takes no arithmetic.
-struct Slot {
+/// How `rdpmc` reads one event. Kept at 8 bytes so that indexing is one scaled load.
+struct RdpmcRead {
     index: u32,
     width: u8,
     is_sum: bool,
@@ -51,7 +51,7 @@ struct Slot {
 /// }
 /// ```
 pub struct CpuCounters {
-    slots: Vec<Slot>,
+    reads: Vec<RdpmcRead>,
     /// For each event, the counters that add up to it.
     terms: Vec<Vec<Counter>>,
     rdpmc: Rdpmc,
@@ -81,7 +81,7 @@ impl CpuCounters {
                 return Err(unusable(event, "it is counted outside the core, where rdpmc is not used"));
             }
         }
-        // The caller is about to run there itself.
+        // The calling thread is pinned to that CPU below, so `rdpmc` is right even on a tickless one.
         let request = Request { access: Access::Rdpmc, ..Request::new(&events, &cpus) };
         let mut session = Driver::open(machine.clone(), &processor)?.start(&request)?;
         for notice in session.take_notices() {
@@ -98,7 +98,7 @@ impl CpuCounters {
         machine.pin(cpu).map_err(|_| Error::Offline(cpu))?;
         let pmu = processor.pmus()[kind].clone();
         let mut counters = CpuCounters {
-            slots: Vec::new(),
+            reads: Vec::new(),
             terms: Vec::new(),
             rdpmc,
             session,
@@ -112,15 +112,15 @@ impl CpuCounters {
         Ok(counters)
     }
 
-    fn find_counters(&mut self, is_home: bool) {
+    fn find_counters(&mut self, is_on_own_cpu: bool) {
         self.terms = self.session.counters_read();
-        self.terms.iter_mut().for_each(|counters| counters.retain(|_| is_home));
-        let slot = |counters: &Vec<Counter>| Slot {
+        self.terms.iter_mut().for_each(|counters| counters.retain(|_| is_on_own_cpu));
+        let read = |counters: &Vec<Counter>| RdpmcRead {
             index: counters.first().and_then(|&counter| counter.rdpmc_index()).unwrap_or(NO_COUNTER),
             width: counters.iter().map(|&counter| self.pmu.width(counter)).min().unwrap_or(64),
             is_sum: counters.len() > 1,
         };
-        self.slots = self.terms.iter().map(slot).collect();
+        self.reads = self.terms.iter().map(read).collect();
     }
 
     #[cold]
@@ -138,24 +138,24 @@ impl Meter for CpuCounters {
 
     #[inline(always)]
     fn read(&self, event: usize) -> Option<u64> {
-        let slot = self.slots.get(event)?;
-        if slot.is_sum { self.read_sum(event) } else { self.rdpmc.read(slot.index) }
+        let read = self.reads.get(event)?;
+        if read.is_sum { self.read_sum(event) } else { self.rdpmc.read(read.index) }
     }
 
     #[inline]
     fn elapsed(&self, event: usize, earlier: u64, later: u64) -> u64 {
-        later.wrapping_sub(earlier) & self.slots.get(event).map_or(0, |slot| u64::MAX >> (64 - slot.width))
+        later.wrapping_sub(earlier) & self.reads.get(event).map_or(0, |read| u64::MAX >> (64 - read.width))
     }
 
     fn read_checked(&mut self) -> Result<Vec<Tally>> {
         if !self.session.is_in_its_process() {
-            return Ok(vec![Tally::of(State::Lost); self.slots.len()]);
+            return Ok(vec![Tally::of(State::Lost); self.reads.len()]);
         }
-        // Not where it is now: once the kernel has widened its affinity, it may have been anywhere.
+        // Check the affinity mask, not the current CPU: the thread may have left and come back.
         let strayed = !self.machine.allowed_cpus().is_ok_and(|allowed| allowed.iter().eq([self.cpu]));
-        let is_home = !strayed || self.machine.pin(self.cpu).is_ok();
+        let is_on_own_cpu = !strayed || self.machine.pin(self.cpu).is_ok();
         let snapshot = self.session.sample()?;
-        self.find_counters(is_home);
+        self.find_counters(is_on_own_cpu);
         let floor = if strayed { State::Lost } else { State::Ok };
         Ok(snapshot
             .readings
@@ -167,7 +167,7 @@ impl Meter for CpuCounters {
 
 impl Drop for CpuCounters {
     fn drop(&mut self) {
-        // The old CPUs may all have gone, and then the kernel has chosen already.
+        // This fails if all the old CPUs are offline. The kernel has then set the affinity itself.
         let _ = confine(0, self.affinity.iter());
     }
 }

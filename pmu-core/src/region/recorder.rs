@@ -112,7 +112,7 @@ impl Recorder {
     /// An event that cannot be opened leaves its column empty, and the others go on.
     fn open_events(&mut self, events: &[&str]) {
         self.words[header::FLAGS] = file::IS_OPEN | file::USES_RDPMC;
-        let machine = Linux::untouched();
+        let machine = Linux::keeping_capabilities();
         let detect = || {
             Processor::detect(&machine, &Catalog::built_in())
                 .map_err(|error| if let Error::CpuList(cause) = error { cause } else { io::Error::other(error) })

@@ -1,8 +1,8 @@
-//! Capabilities belong to threads, so a program cannot take them from a thread that it did not start.
+//! Drops perf capabilities in reader threads. Capabilities are per thread, so each must drop its own.
 
 use caps::{CapSet, Capability};
 
-/// Has the calling thread give up for good what only opening perf events needs.
+/// Drops CAP_PERFMON and CAP_SYS_ADMIN from the calling thread, for good.
 pub(crate) fn give_up_perf_capabilities() {
     for set in [CapSet::Effective, CapSet::Permitted] {
         if let Ok(mut held) = caps::read(None, set) {

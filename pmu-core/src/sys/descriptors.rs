@@ -10,8 +10,10 @@ use crate::error::errno;
 /// Runs `open`, and again with the soft limit raised if that is in the way.
 pub(crate) fn with_more_descriptors<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
     open().or_else(|error| {
-        let limits = getrlimit(Resource::RLIMIT_NOFILE).ok().filter(|_| errno(&error) == Errno::EMFILE);
-        let (_, hard) = limits.ok_or(error)?;
+        if errno(&error) != Errno::EMFILE {
+            return Err(error);
+        }
+        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).or(Err(error))?;
         setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
         open()
     })

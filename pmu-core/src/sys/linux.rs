@@ -10,29 +10,37 @@ use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage};
 use nix::time::{ClockId, clock_gettime};
 use perf_event_open_sys::bindings::{PERF_COUNT_HW_INSTRUCTIONS, PERF_TYPE_HARDWARE};
 
-use super::perf_event::{PerfEvent, attributes};
-use super::{PMU_FOLDER, Rdpmc, affinity, chase, instructions, msr_device, perf_users, topology};
+use super::perf_event::{PerfFile, attributes};
+use super::{
+    PMU_FOLDER, Rdpmc, affinity, chase, instructions, msr_device, perf_users, procfs, topology, with_more_descriptors,
+};
 use crate::cpu::{Cpu, CpuSet};
-use crate::machine::{Chase, Level, Machine, MsrDevice, RdpmcGrant, RdpmcRefusal, Setting};
+use crate::machine::{
+    Chase, Kernel, Level, Machine, MsrDevice, PerfEvent, PerfRequest, RdpmcGrant, RdpmcRefusal, Setting,
+};
 
 const WATCHDOG: &str = "/proc/sys/kernel/nmi_watchdog";
 /// The names that the kernel gives core PMUs.
-pub(crate) const CORE_PMUS: [&str; 4] = ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"];
+const CORE_PMUS: [&str; 4] = ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"];
+/// Those of a hybrid part, which has one for each core type.
+pub(crate) const HYBRID_PMUS: &[&str] = CORE_PMUS.split_at(1).1;
 
 /// The running Linux system.
 #[derive(Debug)]
 pub struct Linux(());
 
 impl Linux {
-    /// The running system. If a file capability gave the calling thread CAP_SYS_RAWIO, it is lowered
-    /// here and raised only while an msr device is opened.
+    /// The running system.
+    ///
+    /// This has one side effect. If a file capability gave the calling thread CAP_SYS_RAWIO, it is
+    /// lowered here, and raised only while an msr device is opened.
     pub fn new() -> Linux {
         msr_device::lower_capability();
-        Linux(())
+        Linux::keeping_capabilities()
     }
 
-    /// The same for a caller that opens no msr device, and whose capabilities are its own affair.
-    pub(crate) fn untouched() -> Linux {
+    /// The running system, with no side effect. It is for code that opens no msr device.
+    pub(crate) fn keeping_capabilities() -> Linux {
         Linux(())
     }
 }
@@ -88,7 +96,7 @@ impl Machine for Linux {
     }
 
     fn same_core_type(&self, cpu: Cpu) -> CpuSet {
-        let mut lists = CORE_PMUS[1..].iter().filter_map(|name| read_cpus(format!("{PMU_FOLDER}/{name}/cpus")));
+        let mut lists = HYBRID_PMUS.iter().filter_map(|name| read_cpus(format!("{PMU_FOLDER}/{name}/cpus")));
         lists.find(|cpus| cpus.contains(cpu)).unwrap_or_default()
     }
 
@@ -101,9 +109,7 @@ impl Machine for Linux {
     }
 
     fn is_runnable(&self, thread: i32) -> bool {
-        // The state follows the name. Where it cannot be read, fetching a sleeper does less harm than a hang.
-        let stat = read(format!("/proc/self/task/{thread}/stat"));
-        stat.is_none_or(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R')))
+        procfs::is_runnable(thread)
     }
 
     fn fetch_thread(&self, thread: i32) {
@@ -142,11 +148,11 @@ impl Machine for Linux {
                 let mut attributes = attributes(PERF_TYPE_HARDWARE, [config, 0, 0]);
                 // An event that counts guests keeps those with a mediated PMU from starting.
                 attributes.set_exclude_guest(1);
-                PerfEvent::open(&attributes, task, Some(cpu), None)
+                PerfFile::open(&PerfRequest::new(&attributes, task, Some(cpu)))
             };
             // On a hybrid part, the event must name the PMU of its CPU.
             let mut types =
-                CORE_PMUS[1..].iter().filter_map(|name| read(format!("{PMU_FOLDER}/{name}/type"))?.parse().ok());
+                HYBRID_PMUS.iter().filter_map(|name| read(format!("{PMU_FOLDER}/{name}/type"))?.parse().ok());
             let event = open(0).or_else(|error| types.find_map(|pmu_type| open(pmu_type).ok()).ok_or(error));
             let mapping = event.and_then(|event| event.map(0)).map_err(RdpmcRefusal::NoPerfEvent)?;
             if mapping.allows_rdpmc() { Ok(mapping) } else { Err(RdpmcRefusal::SwitchedOff) }
@@ -213,5 +219,28 @@ impl Machine for Linux {
 
     fn state_directory(&self) -> PathBuf {
         PathBuf::from("/run/pmuctl")
+    }
+}
+
+impl Kernel for Linux {
+    fn pmu_names(&self) -> Vec<String> {
+        let entries = fs::read_dir(PMU_FOLDER).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
+    fn pmu_file(&self, pmu: &str, file: &str) -> Option<String> {
+        read(format!("{PMU_FOLDER}/{pmu}/{file}"))
+    }
+
+    fn open_perf_event(&self, request: &PerfRequest<'_>) -> io::Result<Box<dyn PerfEvent>> {
+        Ok(Box::new(with_more_descriptors(|| PerfFile::open(request))?))
+    }
+
+    fn threads(&self, pid: i32) -> io::Result<Vec<i32>> {
+        procfs::threads(pid)
+    }
+
+    fn monotonic_time(&self) -> Duration {
+        clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from)
     }
 }

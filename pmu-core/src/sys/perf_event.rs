@@ -15,7 +15,7 @@ pub use perf_event_open_sys::bindings::perf_event_attr as Attributes;
 use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 
 use super::Rdpmc;
-use crate::cpu::Cpu;
+use crate::machine::{PerfEvent, PerfRequest, RingBuffer};
 
 type Page = bindings::perf_event_mmap_page;
 
@@ -37,56 +37,56 @@ pub fn attributes(pmu_type: u32, config: [u64; 3]) -> Attributes {
     attributes
 }
 
-/// An open perf event.
-#[derive(Debug)]
-pub struct PerfEvent(File);
+/// The bytes that the kernel reads of `attributes`.
+pub fn as_bytes(attributes: &Attributes) -> &[u8] {
+    // SAFETY: the struct is integers with no padding, and starts out zeroed.
+    unsafe { std::slice::from_raw_parts(std::ptr::from_ref(attributes).cast(), size_of::<Attributes>()) }
+}
 
-impl PerfEvent {
-    /// Opens an event on the thread `task` (0 is the caller; `None` is every task), on one CPU or on any.
-    pub fn open(
-        attributes: &Attributes,
-        task: Option<i32>,
-        cpu: Option<Cpu>,
-        leader: Option<&PerfEvent>,
-    ) -> io::Result<PerfEvent> {
-        let mut attributes = *attributes;
-        let (task, cpu) = (task.unwrap_or(-1), cpu.map_or(-1, |cpu| cpu.0 as i32));
-        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
-        attributes.size = size_of::<Attributes>() as u32;
-        // SAFETY: the attributes are valid for the size that they state.
-        let descriptor =
-            unsafe { perf_event_open(&mut attributes, task, cpu, leader, bindings::PERF_FLAG_FD_CLOEXEC.into()) };
-        let descriptor = Errno::result(descriptor)?;
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(PerfEvent(unsafe { File::from_raw_fd(descriptor) }))
+/// A perf event of the running kernel.
+#[derive(Debug)]
+pub struct PerfFile(File);
+
+impl PerfEvent for PerfFile {
+    fn descriptor(&self) -> i32 {
+        self.0.as_raw_fd()
     }
 
-    /// Starts the event, and with it any group that it leads.
-    pub fn enable(&self) -> io::Result<()> {
+    fn enable(&self) -> io::Result<()> {
         // SAFETY: the descriptor is a perf event, and the argument is no pointer.
         Errno::result(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) })?;
         Ok(())
     }
 
-    /// Sends the event's records to the ring of `owner`, which must be on the same CPU.
-    pub fn write_to(&self, owner: &PerfEvent) -> io::Result<()> {
-        // SAFETY: both descriptors are perf events, and the argument is no pointer.
-        Errno::result(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) })?;
+    fn read(&self, words: &mut [u64]) -> io::Result<usize> {
+        // SAFETY: these are the bytes of `words`, and any bytes make a valid `u64`.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast::<u8>(), size_of_val(words)) };
+        Ok((&self.0).read(bytes)? / size_of::<u64>())
+    }
+
+    fn map_ring(&self, pages: usize) -> io::Result<Box<dyn RingBuffer>> {
+        Ok(Box::new(self.map(pages)?))
+    }
+
+    fn set_output(&self, descriptor: i32) -> io::Result<()> {
+        // SAFETY: the descriptor is a perf event, and the argument is no pointer.
+        Errno::result(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), descriptor) })?;
         Ok(())
     }
+}
 
-    /// Reads the words that the event's `read_format` asks for. An event in error gives `None`.
-    pub fn read<const WORDS: usize>(&self) -> io::Result<Option<[u64; WORDS]>> {
-        let mut words = [[0; 8]; WORDS];
-        let length = (&self.0).read(words.as_flattened_mut())?;
-        Ok((length == 8 * WORDS).then(|| words.map(u64::from_ne_bytes)))
-    }
-
-    /// The first words of a `read_format` of up to four.
-    pub fn read_first<const WORDS: usize>(&self) -> Option<[u64; WORDS]> {
-        let mut words = [[0; 8]; 4];
-        let length = (&self.0).read(words.as_flattened_mut()).ok()?;
-        Some(words[..length / 8].first_chunk()?.map(u64::from_ne_bytes))
+impl PerfFile {
+    /// Calls `perf_event_open`.
+    pub fn open(request: &PerfRequest<'_>) -> io::Result<PerfFile> {
+        let mut attributes = Attributes { size: size_of::<Attributes>() as u32, ..*request.attributes };
+        let (task, leader) = (request.task.unwrap_or(-1), request.leader.unwrap_or(-1));
+        let cpu = request.cpu.map_or(-1, |cpu| cpu.0 as i32);
+        // SAFETY: the attributes are valid for the size that they state.
+        let descriptor =
+            unsafe { perf_event_open(&mut attributes, task, cpu, leader, bindings::PERF_FLAG_FD_CLOEXEC.into()) };
+        let descriptor = Errno::result(descriptor)?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(PerfFile(unsafe { File::from_raw_fd(descriptor) }))
     }
 
     /// Maps the event's own page, followed by a ring of `ring_pages` pages.
@@ -108,6 +108,8 @@ pub struct Mapping {
 
 // SAFETY: the memory belongs to the process, not to a thread, and this is its only handle.
 unsafe impl Send for Mapping {}
+// SAFETY: a shared reference only reads the memory.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// The field at `OFFSET` of the first page, which the kernel may change at any time.
@@ -141,15 +143,17 @@ impl Mapping {
         }
     }
 
-    /// The size of the ring.
-    pub fn ring_bytes(&self) -> usize {
-        self.length - PAGE
+    /// Whether the kernel lets this process run `rdpmc`.
+    pub fn allows_rdpmc(&self) -> bool {
+        const CAPABILITIES: usize = offset_of!(Page, __bindgen_anon_1);
+        self.field::<u64, CAPABILITIES>() & CAN_RDPMC != 0
     }
+}
 
-    /// Replaces `bytes` with the records that wait in the ring, and frees their room.
-    pub fn take_ring(&mut self, bytes: &mut Vec<u8>) {
+impl RingBuffer for Mapping {
+    fn take(&mut self, bytes: &mut Vec<u8>) {
         bytes.clear();
-        let size = self.ring_bytes();
+        let size = self.length - PAGE;
         // Only the low halves matter, and they are read in one step on a 32-bit CPU too.
         let (head, tail) = (
             self.field::<u32, { offset_of!(Page, data_head) }>(),
@@ -170,12 +174,6 @@ impl Mapping {
         let tail_field = self.start.as_ptr().wrapping_byte_add(offset_of!(Page, data_tail)).cast::<u64>();
         // SAFETY: the field is aligned and in the first page, which is writable where there is a ring.
         unsafe { tail_field.write_volatile(tail + waiting as u64) };
-    }
-
-    /// Whether the kernel lets this process run `rdpmc`.
-    pub fn allows_rdpmc(&self) -> bool {
-        const CAPABILITIES: usize = offset_of!(Page, __bindgen_anon_1);
-        self.field::<u64, CAPABILITIES>() & CAN_RDPMC != 0
     }
 }
 

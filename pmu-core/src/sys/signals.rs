@@ -1,4 +1,4 @@
-//! A question about signals that `nix` cannot ask without changing the answer.
+//! Reads a signal's disposition. nix's `sigaction` always installs a new one.
 
 use std::mem::MaybeUninit;
 

@@ -1,14 +1,13 @@
 //! Our encodings as `perf_event_open` takes them.
 
-use std::fs;
-
 use event_tables::Unit;
 use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 
 use crate::cpu::CpuSet;
 use crate::event::KernelEvent;
+use crate::machine::Kernel;
 use crate::pmu::{Counter, Encoded, Layout, Pmu};
-use crate::sys::PMU_FOLDER;
+use crate::sys::HYBRID_PMUS;
 
 /// Linux names a Pentium 4 event by its position in this list (`asm/perf_event_p4.h`). Each entry
 /// is the event select, followed by one hex digit of ESCR selector.
@@ -19,37 +18,35 @@ const NETBURST_EVENTS: [u16; 46] = [
 ];
 const CCCR_FILTERS: u64 = 0x1ff_0000;
 
-fn sysfs(pmu: &str, file: &str) -> Option<String> {
-    fs::read_to_string(format!("{PMU_FOLDER}/{pmu}/{file}")).ok()
+fn type_number(kernel: &dyn Kernel, pmu: &str) -> Option<u32> {
+    kernel.pmu_file(pmu, "type")?.parse().ok()
 }
 
-fn type_number(pmu: &str) -> Option<u32> {
-    sysfs(pmu, "type")?.trim().parse().ok()
-}
-
-fn core_type_number(pmu: &Pmu) -> u32 {
-    let has_these_cpus = |name: &&str| {
-        let cpus = sysfs(name, "cpus").and_then(|list| list.parse::<CpuSet>().ok());
+fn core_type_number(kernel: &dyn Kernel, pmu: &Pmu) -> u32 {
+    if !pmu.identity.hybrid {
+        return PERF_TYPE_RAW;
+    }
+    let has_these_cpus = |name: &&&str| {
+        let cpus = kernel.pmu_file(name, "cpus").and_then(|list| list.parse::<CpuSet>().ok());
         cpus.is_some_and(|cpus| !cpus.intersection(&pmu.cpus).is_empty())
     };
-    let hybrid_names = ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().filter(|_| pmu.identity.hybrid);
-    hybrid_names.filter(has_these_cpus).find_map(type_number).unwrap_or(PERF_TYPE_RAW)
+    HYBRID_PMUS.iter().filter(has_these_cpus).find_map(|name| type_number(kernel, name)).unwrap_or(PERF_TYPE_RAW)
 }
 
 /// Whether the kernel has PEBS or the like. Hypervisors mostly hide it.
-pub(super) fn has_precise_sampling() -> bool {
-    ["cpu", "cpu_core"].iter().filter_map(|pmu| sysfs(pmu, "caps/max_precise")).any(|level| level.trim() != "0")
+pub(super) fn has_precise_sampling(kernel: &dyn Kernel) -> bool {
+    ["cpu", "cpu_core"].iter().filter_map(|pmu| kernel.pmu_file(pmu, "caps/max_precise")).any(|level| level != "0")
 }
 
 /// `event` for the kernel's driver of this core type, if the kernel has one for its unit.
-pub fn kernel_event(pmu: &Pmu, event: &Encoded) -> Option<KernelEvent> {
+pub(super) fn kernel_event(kernel: &dyn Kernel, pmu: &Pmu, event: &Encoded) -> Option<KernelEvent> {
     let bits = &event.bits;
     let pmu_type = match bits.unit {
-        Unit::Core => core_type_number(pmu),
-        Unit::Northbridge => type_number("amd_nb")?,
-        Unit::DataFabric => type_number("amd_df")?,
-        Unit::L2 => type_number("amd_l2")?,
-        Unit::L3 => type_number("amd_l3")?,
+        Unit::Core => core_type_number(kernel, pmu),
+        Unit::Northbridge => type_number(kernel, "amd_nb")?,
+        Unit::DataFabric => type_number(kernel, "amd_df")?,
+        Unit::L2 => type_number(kernel, "amd_l2")?,
+        Unit::L3 => type_number(kernel, "amd_l3")?,
     };
     let config = match pmu.layout() {
         Layout::P5 => return None,

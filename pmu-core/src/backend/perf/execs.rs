@@ -5,25 +5,47 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
+use linux_perf_event_reader::{
+    BranchSampleFormat, Endianness, EventRecord, RawData, RawEventRecord, ReadFormat, RecordIdParseInfo,
+    RecordParseInfo, RecordType, SampleFormat,
+};
 use perf_event_open_sys::bindings as abi;
 
 use super::Target;
-use super::open::attributes_of;
+use super::event::attributes_of;
 use super::rings::{self, Ring, Writers};
 use super::threads::threads;
 use crate::backend::gaps::{Gap, Gaps};
 use crate::event::KernelEvent;
-use crate::machine::Machine;
+use crate::machine::{Kernel, Machine};
 use crate::sys::perf_event::Attributes;
 
 /// A ring holds about 250 execs, which take a CPU well over the drain period.
 const RING_PAGES: usize = 32;
 pub(super) const DRAIN_PERIOD: Duration = Duration::from_millis(20);
-/// Running processes need one for each thread and CPU.
+/// Running processes need a descriptor for each thread and CPU.
 const MOST_DESCRIPTORS: usize = 4096;
+
+/// The layout that [`recording`] asks for: a record that is no sample ends with the thread and the time.
+const TASK_RECORD_LAYOUT: RecordParseInfo = RecordParseInfo {
+    endian: Endianness::LittleEndian,
+    sample_format: SampleFormat::IP.union(SampleFormat::TID).union(SampleFormat::TIME),
+    branch_sample_format: BranchSampleFormat::empty(),
+    read_format: ReadFormat::empty(),
+    common_data_offset_from_end: Some(16),
+    sample_regs_user: 0,
+    user_regs_count: 0,
+    sample_regs_intr: 0,
+    intr_regs_count: 0,
+    id_parse_info: RecordIdParseInfo {
+        nonsample_record_id_offset_from_end: None,
+        sample_record_id_offset_from_start: None,
+    },
+    nonsample_record_time_offset_from_end: Some(8),
+    sample_record_time_offset_from_start: Some(16),
+};
 
 enum Step {
     Exec(String),
@@ -35,35 +57,40 @@ enum Step {
 /// What the tasks did, from the kernel's records, which end with their time.
 #[derive(Default)]
 pub(super) struct ExecLog {
-    /// The time and the thread of each step that has not been judged.
-    steps: Vec<(u64, u32, Step)>,
+    /// The time and the thread of each step that has not been checked.
+    steps: Vec<(u64, i32, Step)>,
     /// Steps up to this time have all their predecessors in `steps`, once each ring has been read again.
     horizon: u64,
     /// The threads that have not mapped their new program yet.
-    starting: HashMap<u32, String>,
+    starting: HashMap<i32, String>,
     /// The new processes that have not ended.
-    running: HashSet<u32>,
+    running: HashSet<i32>,
+}
+
+/// The time, the thread and the step that a record of [`task_records`] tells of, if any.
+fn parse_step(record: &[u8]) -> Option<(u64, i32, Step)> {
+    let (&[a, b, c, d, misc_low, misc_high, _, _], body) = record.split_first_chunk()?;
+    let (record_type, misc) = (u32::from_le_bytes([a, b, c, d]), u16::from_le_bytes([misc_low, misc_high]));
+    let raw = RawEventRecord::new(RecordType(record_type), misc, RawData::Single(body), TASK_RECORD_LAYOUT);
+    let (thread, step) = match raw.parse().ok()? {
+        EventRecord::Comm(comm) if comm.is_execve => {
+            (comm.tid, Step::Exec(String::from_utf8_lossy(&comm.name.as_slice()).into_owned()))
+        }
+        EventRecord::Mmap(map) => (map.tid, Step::Map),
+        EventRecord::Fork(fork) if fork.pid == fork.tid => (fork.tid, Step::Fork),
+        EventRecord::Exit(exit) => (exit.tid, Step::Exit),
+        _ => return None,
+    };
+    Some((raw.timestamp()?, thread, step))
 }
 
 impl ExecLog {
-    pub fn add(&mut self, record: &[u8]) -> Option<()> {
-        let half = |at: usize| record.get(at..)?.first_chunk().copied().map(u32::from_le_bytes);
-        let is_exec = half(4)? & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
-        let (thread, step) = match half(0)? {
-            abi::PERF_RECORD_COMM if is_exec => {
-                let name = record.get(16..)?.split(|&byte| byte == 0).next()?;
-                (half(12)?, Step::Exec(String::from_utf8_lossy(name).into_owned()))
-            }
-            abi::PERF_RECORD_MMAP => (half(12)?, Step::Map),
-            abi::PERF_RECORD_FORK if half(8)? == half(16)? => (half(16)?, Step::Fork),
-            abi::PERF_RECORD_EXIT => (half(16)?, Step::Exit),
-            _ => return None,
-        };
-        self.steps.push((u64::from_le_bytes(*record.last_chunk()?), thread, step));
-        Some(())
+    /// Takes one record, with its header.
+    pub fn add(&mut self, record: &[u8]) {
+        self.steps.extend(parse_step(record));
     }
 
-    /// Ends a pass over all rings, and judges what the pass before it brought.
+    /// Ends a pass over all rings, and checks the records of the pass before it.
     pub fn end_pass(&mut self, gaps: &mut Gaps) {
         self.steps.sort_by_key(|(time, ..)| *time);
         let latest = self.steps.last().map_or(self.horizon, |(time, ..)| *time);
@@ -98,15 +125,15 @@ pub(super) fn task_records(target: &Target) -> Attributes {
 /// The attributes of an event whose records have the address, the thread and the time.
 pub(super) fn recording(term: &KernelEvent, target: &Target) -> Attributes {
     let mut attributes = attributes_of(term);
-    attributes.sample_type = (abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into();
+    attributes.sample_type = TASK_RECORD_LAYOUT.sample_format.bits();
     attributes.set_sample_id_all(1);
-    attributes.set_inherit((!matches!(target, Target::Cpus(_))).into());
+    attributes.set_inherit((!target.is_cpu_wide()).into());
     attributes.set_enable_on_exec((*target == Target::Commands).into());
     attributes.set_exclude_guest(1);
     attributes
 }
 
-/// Follows the tasks that are counted.
+/// Reads the task records of the tasks that are counted.
 pub(super) struct ExecWatch {
     rings: Vec<Ring>,
     log: ExecLog,
@@ -114,12 +141,12 @@ pub(super) struct ExecWatch {
 }
 
 impl ExecWatch {
-    /// `None` for CPUs, whose events stay.
-    pub fn open(machine: &dyn Machine, target: &Target) -> io::Result<Option<ExecWatch>> {
+    /// `None` for CPUs, whose events an exec does not remove.
+    pub fn open(machine: &dyn Machine, kernel: &dyn Kernel, target: &Target) -> io::Result<Option<ExecWatch>> {
         let tasks: Vec<Option<i32>> = match target {
             Target::Cpus(_) => return Ok(None),
             Target::Commands => vec![Some(0)],
-            Target::Processes(pids) => threads(pids).unwrap_or_default().into_iter().map(Some).collect(),
+            Target::Processes(pids) => threads(kernel, pids).unwrap_or_default().into_iter().map(Some).collect(),
         };
         let cpus = machine.online_cpus()?;
         if tasks.len() > 1 && tasks.len() * cpus.len() > MOST_DESCRIPTORS {
@@ -129,30 +156,64 @@ impl ExecWatch {
         // The default clock may differ between CPUs.
         attributes.set_use_clockid(1);
         attributes.clockid = nix::libc::CLOCK_MONOTONIC;
-        let mut all: Vec<Writers> =
-            cpus.iter().map(|cpu| Writers::open(&attributes, &tasks, cpu, RING_PAGES)).collect::<io::Result<_>>()?;
+        let mut all: Vec<Writers> = cpus
+            .iter()
+            .map(|cpu| Writers::open(kernel, &attributes, &tasks, cpu, RING_PAGES))
+            .collect::<io::Result<_>>()?;
         all.retain(|writers| !writers.descriptors.is_empty());
         let rings = rings::map(all)?;
-        let descriptors = rings.iter().flat_map(|ring| &ring.descriptors);
-        descriptors.filter(|_| *target != Target::Commands).try_for_each(|descriptor| descriptor.enable())?;
+        if *target != Target::Commands {
+            rings.iter().try_for_each(Ring::enable)?;
+        }
         Ok(Some(ExecWatch { rings, log: ExecLog::default(), buffer: Vec::new() }))
     }
 
     /// Whether a process that was started meanwhile is still running.
-    pub fn has_survivors(&self) -> bool {
-        self.log.running.iter().any(|pid| Path::new(&format!("/proc/{pid}")).exists())
+    pub fn has_survivors(&self, machine: &dyn Machine) -> bool {
+        self.log.running.iter().any(|&pid| !machine.has_ended(pid))
     }
 
-    /// Judges everything up to now.
+    /// Checks every record up to now. That takes two passes.
     pub fn drain(&mut self, gaps: &mut Gaps) {
         for _ in 0..2 {
             for ring in &mut self.rings {
-                ring.take(&mut self.buffer).for_each(|record| _ = self.log.add(record));
+                ring.take(&mut self.buffer).for_each(|record| self.log.add(record));
                 if ring.was_full(&self.buffer) {
                     gaps.add(Gap::MissedExecs);
                 }
             }
             self.log.end_pass(gaps);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Notice;
+
+    /// A record of thread 7, laid out as in perf_event_open(2).
+    fn record(record_type: u32, misc: u16, body: &[u8], time: u64) -> Vec<u8> {
+        let size = 8 + body.len() as u16 + 16;
+        let header = [&record_type.to_le_bytes()[..], &misc.to_le_bytes(), &size.to_le_bytes()].concat();
+        [&header[..], body, IDS, &time.to_le_bytes()].concat()
+    }
+
+    const IDS: &[u8] = &[7, 0, 0, 0, 7, 0, 0, 0];
+
+    fn gaps_after(records: &[&[u8]]) -> Vec<Notice> {
+        let (mut log, mut gaps) = (ExecLog::default(), Gaps::default());
+        records.iter().for_each(|record| log.add(record));
+        (0..2).for_each(|_| log.end_pass(&mut gaps));
+        gaps.take_notices().collect()
+    }
+
+    #[test]
+    fn an_exit_right_after_an_exec_means_that_the_task_was_detached() {
+        let exec = record(3, 1 << 13, &[IDS, b"sudo\0\0\0\0"].concat(), 10);
+        let map = record(1, 2, &[IDS, &[0; 24], b"/bin/x\0\0"].concat(), 20);
+        let exit = record(4, 0, &[IDS, IDS, &[0; 8]].concat(), 30);
+        assert_eq!(gaps_after(&[&exit, &exec]), [Notice::Gap(Gap::Detached("sudo".to_owned()))]);
+        assert_eq!(gaps_after(&[&exec, &exit, &map]), []);
     }
 }

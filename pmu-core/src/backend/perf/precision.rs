@@ -23,7 +23,7 @@ pub(super) fn is_listed(pmu: &Pmu, term: &Encoded) -> bool {
     })
 }
 
-/// Whether the kernel has a precise stand-in for this term: a PEBS event, or on AMD, IBS.
+/// Whether the kernel has a precise alias for this term: a PEBS event, or on AMD, IBS.
 pub(super) fn has_kernel_alias(pmu: &Pmu, term: &Encoded) -> bool {
     let cycles = terms(pmu, "cycles").unwrap_or_default();
     cycles.iter().any(|cycles| pmu.perf_config(&cycles.encoded) == pmu.perf_config(term))

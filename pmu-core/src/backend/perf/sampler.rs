@@ -10,19 +10,19 @@ use perf_event_open_sys::bindings as abi;
 use super::Target;
 use super::config::has_precise_sampling;
 use super::execs::{ExecLog, recording, task_records};
-use super::open::{choose_sides, is_forbidden, open_event, pmu_counts, refusal};
+use super::liveness::pmu_counts;
+use super::permission::{kernel_of, open_with_user_mode_fallback};
 use super::plan::{Plan, sets};
 use super::precision::{has_kernel_alias, is_listed, prefer_precise};
 use super::rings::{self, Ring, Writers, for_live_tasks};
 use super::threads::attach_to_all;
 use crate::backend::gaps::Gaps;
 use crate::backend::{Gap, Notice, require_pmu};
-use crate::cpu::{Cpu, CpuSet, Processor, select_cpus};
+use crate::cpu::{Cpu, CpuSet, Processor, outside_cpuset};
 use crate::error::{Absence, Error, Result, errno};
 use crate::event::{Event, EventError, KernelEvent, Kind};
-use crate::machine::Machine;
-use crate::sys::Linux;
-use crate::sys::perf_event::{Attributes, PerfEvent};
+use crate::machine::{Kernel, Machine, PerfEvent, PerfRequest};
+use crate::sys::perf_event::Attributes;
 
 const RING_PAGES: usize = 256;
 const TASK_RING_PAGES: usize = 32;
@@ -74,14 +74,22 @@ fn attributes(term: &KernelEvent, Sampling { rate, stacks }: Sampling, target: &
         attributes.set_freq(1);
         attributes.sample_type |= u64::from(abi::PERF_SAMPLE_PERIOD);
     }
-    attributes.sample_type |= if stacks { abi::PERF_SAMPLE_CALLCHAIN.into() } else { 0 };
+    if stacks {
+        attributes.sample_type |= u64::from(abi::PERF_SAMPLE_CALLCHAIN);
+    }
     attributes
 }
 
 /// Opens with as much of the wanted precision as the CPU has, and without what the kernel lacks.
-fn open_best(attributes: &mut Attributes, task: Option<i32>, cpu: Cpu) -> io::Result<PerfEvent> {
+/// `attributes` is left as it was opened.
+fn open_best(
+    kernel: &dyn Kernel,
+    attributes: &mut Attributes,
+    task: Option<i32>,
+    cpu: Cpu,
+) -> io::Result<Box<dyn PerfEvent>> {
     let (wanted, times) = (*attributes, attributes.read_format & !u64::from(abi::PERF_FORMAT_LOST));
-    let mut outcome = Err(Errno::EINVAL.into());
+    let mut last_error = Errno::EINVAL.into();
     for read_format in [times | u64::from(abi::PERF_FORMAT_LOST), times] {
         for precise in (0..=wanted.precise_ip()).rev() {
             // AMD's IBS, and the PMUs that sysfs lists, cannot leave out guests.
@@ -89,18 +97,18 @@ fn open_best(attributes: &mut Attributes, task: Option<i32>, cpu: Cpu) -> io::Re
                 attributes.read_format = read_format;
                 attributes.set_precise_ip(precise);
                 attributes.set_exclude_guest(exclude_guest);
-                outcome = open_event(attributes, task, Some(cpu), None);
-                if outcome.as_ref().map_or_else(|error| errno(error) == Errno::ESRCH, |_| true) {
-                    return outcome;
+                match kernel.open_perf_event(&PerfRequest::new(attributes, task, Some(cpu))) {
+                    Err(error) if errno(&error) != Errno::ESRCH => last_error = error,
+                    opened => return opened,
                 }
             }
         }
     }
-    outcome
+    Err(last_error)
 }
 
-/// What is to be opened.
-struct Order<'a> {
+/// What a sampler is to open.
+struct SampleRequest<'a> {
     plan: &'a Plan,
     events: &'a [Event],
     cpus: &'a CpuSet,
@@ -116,61 +124,72 @@ struct Opened {
     notices: Vec<Notice>,
 }
 
-impl Order<'_> {
+impl SampleRequest<'_> {
     /// The attributes of an event's terms on one core type, and whether they have a precise form.
-    fn terms(&self, event: usize, kind: usize, terms: &[KernelEvent]) -> (Vec<Attributes>, bool) {
-        let (wanted, pmu) = (&self.plan.events[event], &self.plan.processor.pmus()[kind]);
-        let is_precise = |term| is_listed(pmu, term) || wanted.intent.is_precise && has_kernel_alias(pmu, term);
-        let is_precise = self.events[event].on(kind).is_ok_and(|terms| terms.iter().all(is_precise));
+    fn terms(&self, event: usize, core_type: usize, terms: &[KernelEvent]) -> (Vec<Attributes>, bool) {
+        let (planned, pmu) = (&self.plan.events[event], &self.plan.processor.pmus()[core_type]);
+        let is_precise = |term| is_listed(pmu, term) || planned.intent.is_precise && has_kernel_alias(pmu, term);
+        let has_precise_form = self.events[event].on(core_type).is_ok_and(|terms| terms.iter().all(is_precise));
         let describe = |term| {
             let mut attributes = attributes(term, self.sampling, self.target);
-            choose_sides(&mut attributes, wanted);
-            attributes.set_precise_ip(if wanted.is_hardware && (is_precise || wanted.intent.is_precise) {
-                NO_SKID
-            } else {
-                0
-            });
+            planned.choose_host_or_guests(&mut attributes);
+            if planned.is_hardware && (has_precise_form || planned.intent.is_precise) {
+                attributes.set_precise_ip(NO_SKID);
+            }
             attributes
         };
-        (terms.iter().map(describe).collect(), is_precise)
+        (terms.iter().map(describe).collect(), has_precise_form)
     }
 
     fn open_event(&self, event: usize, tasks: &[Option<i32>], opened: &mut Opened) -> Result<()> {
-        let (wanted, name) = (&self.plan.events[event], &self.plan.names[event]);
+        const NOT_ONE_CPU: &str = "it does not belong to one CPU, so it has no instruction to sample";
+        let planned = &self.plan.events[event];
+        let name = || planned.name.clone();
+        let unusable = |reason: &str| Error::Event { name: name(), cause: EventError::Unusable(reason.to_owned()) };
         let refused = |cause: io::Error| match errno(&cause) {
-            Errno::EOPNOTSUPP if wanted.is_hardware => Absence::NoInterrupt.into(),
-            _ => Error::PerfRefused { name: name.clone(), cause },
+            Errno::EOPNOTSUPP if planned.is_hardware => Absence::NoInterrupt.into(),
+            _ => Error::PerfRefused { name: name(), cause },
         };
-        let mut obstacle = Some("it does not belong to one CPU, so it has no instruction to sample");
+        if planned.shared.is_some() {
+            return Err(unusable(NOT_ONE_CPU));
+        }
+        let (mut is_open, mut why_not) = (false, NOT_ONE_CPU);
         let (mut precise, mut may_never_fire) = (true, false);
-        for (kind, terms) in wanted.terms.iter().enumerate().filter(|_| wanted.only_on.is_none()) {
-            let is_here = |cpu: &Cpu| wanted.terms.len() == 1 || self.plan.processor.core_type_of(*cpu) == Some(kind);
+        for (core_type, terms) in planned.core_types.iter().enumerate() {
+            let is_for_all_types = planned.core_types.len() == 1;
+            let is_here = |cpu: &Cpu| is_for_all_types || self.plan.processor.core_type_of(*cpu) == Some(core_type);
             let cpus: Vec<Cpu> = self.cpus.iter().filter(is_here).collect();
+            if cpus.is_empty() {
+                continue;
+            }
             let (mut terms, has_precise_form) = match terms {
-                _ if cpus.is_empty() => continue,
-                Ok(terms) => self.terms(event, kind, terms),
+                Ok(terms) => self.terms(event, core_type, terms),
                 Err(reason) => {
-                    obstacle = obstacle.and(Some(*reason));
-                    opened.notices.push(Notice::Unsupported { event: name.clone(), reason });
+                    why_not = reason;
+                    opened.notices.push(Notice::Unsupported { event: name(), reason });
                     continue;
                 }
             };
             for cpu in cpus {
-                // A ring for each term, since the kernel may give them different turns.
+                // A ring for each term, since the kernel may multiplex them apart.
                 for term in &mut terms {
-                    let descriptors = for_live_tasks(tasks, |&task| open_best(term, task, cpu)).map_err(refused)?;
+                    let open = |&task: &Option<i32>| open_best(&*self.plan.kernel, term, task, cpu);
+                    let descriptors = for_live_tasks(tasks, open).map_err(refused)?;
                     opened.writers.push((Some(event), Writers { cpu, descriptors, most_pages: RING_PAGES }));
                 }
             }
-            precise &= !wanted.is_hardware || has_precise_form && terms.iter().all(|term| term.precise_ip() >= NO_SKID);
+            precise &=
+                !planned.is_hardware || has_precise_form && terms.iter().all(|term| term.precise_ip() >= NO_SKID);
             may_never_fire |= !has_precise_form && terms.iter().any(|term| term.precise_ip() > 0);
-            obstacle = None;
+            is_open = true;
         }
-        if let Some(reason) = obstacle {
-            return Err(Error::Event { name: name.clone(), cause: EventError::Unusable(reason.to_owned()) });
+        if !is_open {
+            return Err(unusable(why_not));
         }
         opened.precise.push(precise);
-        opened.notices.extend(may_never_fire.then(|| Notice::MayNeverFire { event: name.clone() }));
+        if may_never_fire {
+            opened.notices.push(Notice::MayNeverFire { event: name() });
+        }
         Ok(())
     }
 
@@ -178,7 +197,7 @@ impl Order<'_> {
         let mut opened = Opened::default();
         let mut records = task_records(self.target);
         for cpu in self.cpus.iter() {
-            let descriptors = for_live_tasks(tasks, |&task| open_best(&mut records, task, cpu))
+            let descriptors = for_live_tasks(tasks, |&task| open_best(&*self.plan.kernel, &mut records, task, cpu))
                 .map_err(|cause| Error::PerfRefused { name: "task records".to_owned(), cause })?;
             opened.writers.push((None, Writers { cpu, descriptors, most_pages: TASK_RING_PAGES }));
         }
@@ -187,31 +206,37 @@ impl Order<'_> {
         Ok(opened)
     }
 
+    /// If the samples are to cover the whole machine, a CPU that comes online is a gap.
+    fn hotplug_gaps(&self) -> Result<Gaps> {
+        let machine: Arc<dyn Machine> = self.plan.kernel.clone();
+        let outside = outside_cpuset(&*machine)?;
+        let left_out = machine.online_cpus().map_err(Error::CpuList)?.without(&outside).without(self.cpus);
+        Ok(if left_out.is_empty() { Gaps::of_machine(machine, self.cpus, &outside) } else { Gaps::default() })
+    }
+
     fn start(&self) -> Result<Sampler> {
-        let (opened, is_whole) = match self.target {
+        let (opened, reached_all_threads) = match self.target {
             Target::Cpus(_) => (self.open_on(&[None])?, true),
             Target::Commands => (self.open_on(&[Some(0)])?, true),
-            Target::Processes(pids) => {
-                attach_to_all(pids, |threads| self.open_on(&threads.iter().copied().map(Some).collect::<Vec<_>>()))?
-            }
+            Target::Processes(pids) => attach_to_all(&*self.plan.kernel, pids, |threads| {
+                self.open_on(&threads.iter().copied().map(Some).collect::<Vec<_>>())
+            })?,
         };
         let Opened { writers, precise, mut notices } = opened;
-        let names = self.plan.names.clone();
+        let names = self.plan.names();
         let refused = |cause| Error::PerfRefused { name: names.join(","), cause };
         let (events, writers): (Vec<_>, Vec<_>) = writers.into_iter().unzip();
         let rings = rings::map(writers).map_err(refused)?;
-        let descriptors = rings.iter().flat_map(|ring| &ring.descriptors);
-        descriptors.filter(|_| *self.target != Target::Commands).try_for_each(PerfEvent::enable).map_err(refused)?;
+        if *self.target != Target::Commands {
+            rings.iter().try_for_each(Ring::enable).map_err(refused)?;
+        }
         notices.dedup();
-        let (execs, record) = Default::default();
-        let machine: Arc<dyn Machine> = Arc::new(Linux::untouched());
-        // Tasks may move to any CPU that comes online.
-        let is_everywhere = select_cpus(&*machine, None)?.without(self.cpus).is_empty();
-        let mut gaps = if is_everywhere { Gaps::of_machine(&machine, self.cpus) } else { Gaps::default() };
-        if !is_whole {
+        let mut gaps = self.hotplug_gaps()?;
+        if !reached_all_threads {
             gaps.add(Gap::MissedThreads);
         }
-        Ok(Sampler { rings: events.into_iter().zip(rings).collect(), names, precise, notices, execs, gaps, record })
+        let rings = events.into_iter().zip(rings).collect();
+        Ok(Sampler { rings, names, precise, notices, execs: ExecLog::default(), gaps, record: Vec::new() })
     }
 }
 
@@ -225,34 +250,31 @@ impl Sampler {
         target: &Target,
         sampling: Sampling,
     ) -> Result<Sampler> {
+        let kernel = kernel_of(machine)?;
         if events.iter().any(|event| matches!(event.kind, Kind::Hardware(_))) {
             require_pmu(machine, processor)?;
-            if !pmu_counts(machine) {
+            if !pmu_counts(machine, &*kernel) {
                 return Err(Absence::NeverCounts.into());
             }
         }
         let (mut events, mut notices) = (events.to_vec(), Vec::new());
-        if has_precise_sampling() {
+        if has_precise_sampling(&*kernel) {
             events.iter_mut().for_each(|event| *event = prefer_precise(processor, event, &mut notices));
         }
         if let Some(second_set) = sets(machine, processor, &events, &[]).get(1) {
             return Err(Error::NoFreeCounter(events[second_set[0]].name.clone()));
         }
-        let mut plan = Plan::new(machine, processor, &events, &[], target, &mut Vec::new());
-        let is_cpu_wide = matches!(target, Target::Cpus(_));
+        let mut plan = Plan::new(machine, kernel, processor, &events, &[], target, &mut Vec::new());
         let cpus = match target {
             Target::Cpus(cpus) => cpus.clone(),
             _ => machine.online_cpus().map_err(Error::CpuList)?,
         };
-        let start = |plan: &Plan| Order { plan, events: &events, cpus: &cpus, target, sampling }.start();
-        let opened = match start(&plan) {
-            Err(error) if is_forbidden(&error) && !is_cpu_wide && plan.keep_to_user_mode() => {
-                notices.push(Notice::UserModeOnly);
-                start(&plan)
-            }
-            opened => opened,
-        };
-        let mut sampler = opened.map_err(|error| refusal(machine, error, if is_cpu_wide { 0 } else { 2 }))?;
+        let (mut sampler, is_user_only) = open_with_user_mode_fallback(machine, &mut plan, target, |plan| {
+            SampleRequest { plan, events: &events, cpus: &cpus, target, sampling }.start()
+        })?;
+        if is_user_only {
+            notices.push(Notice::UserModeOnly);
+        }
         sampler.notices.splice(..0, notices);
         Ok(sampler)
     }
@@ -280,7 +302,7 @@ impl Sampler {
             }
         }
         self.execs.end_pass(&mut self.gaps);
-        self.gaps.look();
+        self.gaps.check_hotplug();
         Ok(())
     }
 
@@ -295,8 +317,7 @@ impl Sampler {
 
     /// How many records of `event` the kernel had no room for. Kernels before 6.0 give 0.
     pub fn lost(&self, event: Option<usize>) -> u64 {
-        let descriptors = self.rings_of(event).flat_map(|ring| &ring.descriptors);
-        descriptors.filter_map(|descriptor| descriptor.read::<4>().ok()?).map(|[.., lost]| lost).sum()
+        self.rings_of(event).flat_map(Ring::totals).map(|totals| totals.lost).sum()
     }
 
     /// The share of the time during which `event` had a counter. Two precise events may need the
@@ -304,10 +325,7 @@ impl Sampler {
     pub fn coverage(&self, event: usize) -> f64 {
         // An event's enabled time includes what its task spent on other CPUs. The task records need
         // no counter, so their running time is the time that was spent on this one.
-        let running = |ring: &Ring| -> f64 {
-            let time = |descriptor: &PerfEvent| descriptor.read_first::<3>().map(|[_, _, running]| running as f64);
-            ring.descriptors.iter().filter_map(time).sum()
-        };
+        let running = |ring: &Ring| ring.totals().map(|totals| totals.running as f64).sum::<f64>();
         let spent: HashMap<Cpu, f64> = self.rings_of(None).map(|ring| (ring.cpu, running(ring))).collect();
         let times = self.rings_of(Some(event)).filter_map(|ring| Some((running(ring), spent.get(&ring.cpu)?)));
         let (had, spent) = times.fold((0.0, 0.0), |(had, all), (running, spent)| (had + running, all + spent));

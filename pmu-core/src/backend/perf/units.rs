@@ -27,7 +27,7 @@ impl Topology<'_> {
 
     /// For each unit, the lowest of `selected` that reaches it. The kernel sends an event on any CPU
     /// of a unit to that unit.
-    pub fn stand_ins(&self, units: &CpuSet, selected: &CpuSet) -> CpuSet {
+    pub fn reader_cpus(&self, units: &CpuSet, selected: &CpuSet) -> CpuSet {
         let level = self.scope(units);
         let mut unserved: HashSet<u32> = units.iter().map(|unit| (self.domain)(unit, level)).collect();
         selected.iter().filter(|&cpu| unserved.remove(&(self.domain)(cpu, level))).collect()
@@ -43,7 +43,7 @@ mod tests {
         let domain = |cpu: Cpu, level| cpu.0 / if level <= Level::L2 { 2 } else { 4 };
         let topology = Topology { online: &"0-7".parse().unwrap(), domain: &domain };
         let units = units.parse().unwrap();
-        (topology.scope(&units), topology.stand_ins(&units, &selected.parse().unwrap()).to_string())
+        (topology.scope(&units), topology.reader_cpus(&units, &selected.parse().unwrap()).to_string())
     }
 
     #[test]
