@@ -191,6 +191,11 @@ impl Model {
         self.geometry
     }
 
+    /// Reference cycles for each cycle of the 100 MHz bus.
+    pub(crate) fn bus_ratio(&self) -> u64 {
+        (self.megahertz / 100).max(1)
+    }
+
     /// Whether it has IA32_MPERF and IA32_APERF.
     pub(crate) fn has_aperf(&self) -> bool {
         match self.cores[0].scheme {

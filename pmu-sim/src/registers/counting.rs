@@ -12,9 +12,9 @@ const ENABLE: u64 = 1 << 22;
 /// Edge, any thread, invert and the counter mask.
 const FILTER: u64 = 0xffa4_0000;
 const MERGE_EVENT: u16 = 0xfff;
-const PAIRED_EVENT: u16 = 0x003;
+pub(crate) const PAIRED_EVENT: u16 = 0x003;
 
-const FIXED_SIGNALS: [Signal; 7] = [
+pub(crate) const FIXED_SIGNALS: [Signal; 7] = [
     signal::INSTRUCTIONS,
     signal::CYCLES,
     signal::REFERENCE_CYCLES,
@@ -57,6 +57,18 @@ fn amd_code(select: u64) -> u16 {
 
 fn umask(select: u64) -> u16 {
     (select >> 8 & 0xff) as u16
+}
+
+/// The event that a core's PERFEVTSEL or PERF_CTL names.
+pub(crate) fn selection(core: &Core, select: u64) -> Selection {
+    if core.scheme == Scheme::Amd {
+        return Selection { code: amd_code(select), umask: umask(select), filter: select & FILTER };
+    }
+    Selection {
+        code: (select & 0xff) as u16,
+        umask: umask(select) | (select >> 32 & 0xff00) as u16,
+        filter: select & (FILTER | 0xff << 32),
+    }
 }
 
 impl Node {
@@ -159,7 +171,7 @@ impl Node {
             },
             Slot::Fixed(number) => self.fixed_setup(thread, number),
             Slot::Node(_) => self.node_setup(thread, self.select(thread, slot)),
-            Slot::Cache(_) => cache_setup(core, self.select(thread, slot)),
+            Slot::Cache(_) => shared_setup(cache_signal(core, self.select(thread, slot)), self.select(thread, slot)),
         }
     }
 
@@ -183,11 +195,7 @@ impl Node {
     fn intel_setup(&self, thread: usize, number: usize) -> Setup {
         let core = self.threads[thread].core;
         let select = self.select(thread, Slot::General(number));
-        let selection = Selection {
-            code: (select & 0xff) as u16,
-            umask: umask(select) | (select >> 32 & 0xff00) as u16,
-            filter: select & (FILTER | 0xff << 32),
-        };
+        let selection = selection(core, select);
         let switch = if core.has(feature::ONE_ENABLE) { 0 } else { number };
         let enabled = self.select(thread, Slot::General(switch)) & ENABLE != 0;
         let taken_by_microcode =
@@ -246,7 +254,7 @@ impl Node {
     fn amd_setup(&self, thread: usize, number: usize) -> Setup {
         let core = self.threads[thread].core;
         let select = self.select(thread, Slot::General(number));
-        let selection = Selection { code: amd_code(select), umask: umask(select), filter: select & FILTER };
+        let selection = selection(core, select);
         let guest_only = select >> 40 & 0b11 == 0b01;
         let mut setup = self.select_setup(thread, number, selection, select & ENABLE != 0 && !guest_only);
         if core.has(feature::PAIRS) && selection.code == MERGE_EVENT {
@@ -260,33 +268,36 @@ impl Node {
     }
 
     fn node_setup(&self, thread: usize, select: u64) -> Setup {
-        let core = self.threads[thread].core;
-        let rows = match (core.has(feature::PAIRS), core.version) {
-            (false, _) => amd::NORTHBRIDGE,
-            (true, 0) => amd::DATA_FABRIC,
-            (true, _) => &[],
-        };
-        shared_setup(rows, select, select & (FILTER | 0b11 << 59))
+        shared_setup(node_signal(self.threads[thread].core, select), select)
     }
 }
 
-/// Only counts of the whole cache are modelled, so any other choice of cores acts as a filter.
-fn cache_setup(core: &Core, select: u64) -> Setup {
+fn shared_setup(signal: Option<Signal>, select: u64) -> Setup {
+    Setup { signal, running: select & ENABLE != 0, rings: [true; 2], interrupt: select & INTERRUPT != 0 }
+}
+
+/// What a select of AMD's northbridge or data fabric counts, if that is modelled.
+pub(crate) fn node_signal(core: &Core, select: u64) -> Option<Signal> {
+    let rows = match (core.has(feature::PAIRS), core.version) {
+        (false, _) => amd::NORTHBRIDGE,
+        (true, 0) => amd::DATA_FABRIC,
+        (true, _) => &[],
+    };
+    shared_signal(rows, select, select & (FILTER | 0b11 << 59))
+}
+
+/// The same for its shared cache. Only counts of the whole cache are modelled, so any other choice
+/// of cores acts as a filter.
+pub(crate) fn cache_signal(core: &Core, select: u64) -> Option<Signal> {
     if core.has(feature::L3_MASKS) {
-        shared_setup(amd::L3_17H, select, !select & (0xf << 48 | 0xff << 56))
+        shared_signal(amd::L3_17H, select, !select & (0xf << 48 | 0xff << 56))
     } else if core.has(feature::L3_IDS) {
-        shared_setup(amd::L3_19H, select, !select & (0b11 << 46 | 0b11 << 56))
+        shared_signal(amd::L3_19H, select, !select & (0b11 << 46 | 0b11 << 56))
     } else {
-        shared_setup(amd::SHARED_L2, select, select & (FILTER | 0xfff << 48))
+        shared_signal(amd::SHARED_L2, select, select & (FILTER | 0xfff << 48))
     }
 }
 
-fn shared_setup(rows: &[Row], select: u64, filter: u64) -> Setup {
-    let selection = Selection { code: amd_code(select), umask: umask(select), filter };
-    Setup {
-        signal: events::signal(&[rows], selection, 0),
-        running: select & ENABLE != 0,
-        rings: [true; 2],
-        interrupt: select & INTERRUPT != 0,
-    }
+fn shared_signal(rows: &[Row], select: u64, filter: u64) -> Option<Signal> {
+    events::signal(&[rows], Selection { code: amd_code(select), umask: umask(select), filter }, 0)
 }

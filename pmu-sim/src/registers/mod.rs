@@ -6,6 +6,8 @@ mod netburst;
 mod node;
 mod pebs;
 
+#[cfg(feature = "machine")]
+pub(crate) use counting::{FIXED_SIGNALS, PAIRED_EVENT, cache_signal, node_signal, selection};
 pub(crate) use node::Node;
 pub use pebs::{DebugStore, Retired};
 

@@ -77,7 +77,7 @@ impl Node {
         let mut node = Self {
             defect: None,
             topology,
-            bus_ratio: (model.megahertz / 100).max(1),
+            bus_ratio: model.bus_ratio(),
             counters: vec![Counter::default(); PER_THREAD * threads.len() + shared],
             threads,
             escrs: vec![0; escrs],

@@ -85,6 +85,9 @@ impl Simulator {
     /// were pinned there until they pin again.
     pub fn set_online(&self, cpu: Cpu, online: bool) {
         let mut state = self.state();
+        if !online {
+            state.remove_perf_events(cpu);
+        }
         state.reschedule(cpu, |processor| processor.online = online).expect(FILE_WORKS);
         state.rehome();
         let plug = |board: &mut KernelNode, thread| match online {
@@ -101,8 +104,10 @@ impl Simulator {
         state.rehome();
     }
 
-    /// Suspends and resumes: every register is zeroed, and then the watchdog starts again.
+    /// Suspends and resumes: every register is zeroed, and then the watchdog starts again. Every CPU
+    /// but the first goes offline meanwhile, and loses its perf events.
     pub fn suspend(&self) {
+        self.cpus().skip(1).for_each(|cpu| self.state().remove_perf_events(cpu));
         for cpu in self.cpus() {
             let online = self.state().is_online(cpu);
             self.change(cpu, |board, thread| {
@@ -145,6 +150,16 @@ impl Simulator {
         self.state().reschedule(cpu, |processor| processor.workload = workload).expect(FILE_WORKS);
     }
 
+    /// The process that runs on `cpu`. Its work is that CPU's workload.
+    pub fn process_on(&self, cpu: Cpu) -> i32 {
+        self.state().perf.processes[cpu.0 as usize]
+    }
+
+    /// Makes the processes on two CPUs change places. Each CPU keeps its workload.
+    pub fn swap_processes(&self, one: Cpu, other: Cpu) {
+        self.state().swap_processes([one, other]);
+    }
+
     /// Makes `cpu` do `activity` in `ring`, in no time.
     pub fn inject(&self, cpu: Cpu, ring: Ring, activity: &Activity) {
         self.state().inject(cpu, ring, activity).expect(FILE_WORKS);
@@ -155,6 +170,8 @@ impl Simulator {
     }
 
     fn change<T>(&self, cpu: Cpu, change: impl FnOnce(&mut KernelNode, usize) -> T) -> T {
-        self.state().change(cpu, change).expect(FILE_WORKS)
+        let mut state = self.state();
+        state.update_all_perf();
+        state.change(cpu, change).expect(FILE_WORKS)
     }
 }

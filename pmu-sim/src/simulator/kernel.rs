@@ -15,13 +15,13 @@ const P6_PARKED: u64 = 0x2e;
 const CCCR_ENABLE: u64 = 1 << 12;
 
 /// The counters that perf takes here, as bits of a set.
-type Seat = u64;
+type CounterSet = u64;
 /// The first general counter, for cycles.
-const FIRST: Seat = 1;
+const FIRST: CounterSet = 1;
 /// The second, for instructions.
-const SECOND: Seat = 2;
+const SECOND: CounterSet = 2;
 /// Fixed counter 1.
-const FIXED: Seat = 4;
+const FIXED: CounterSet = 4;
 
 /// Who wants a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,13 +32,13 @@ pub(super) enum Client {
 
 /// What the driver remembers of one CPU.
 #[derive(Clone, Debug, Default)]
-struct Books {
+struct CpuState {
     /// 1 if the watchdog should run whenever the CPU is online.
     watched: u64,
-    /// Each client's seat, or zero.
-    seats: [Seat; 2],
-    /// The seats that perf has left since it last zeroed them.
-    dirty: Seat,
+    /// Each client's counter, or zero.
+    counters: [CounterSet; 2],
+    /// The counters that perf has left since it last zeroed them.
+    dirty: CounterSet,
 }
 
 /// One node's registers and the kernel's view of them. A `thread` is a CPU's position in it.
@@ -49,7 +49,7 @@ pub(super) struct KernelNode {
     pub tick: u64,
     model: Model,
     first_cpu: usize,
-    books: Vec<Books>,
+    states: Vec<CpuState>,
 }
 
 impl KernelNode {
@@ -60,7 +60,7 @@ impl KernelNode {
         let threads = model.topology.node.min(model.cpus - first_cpu);
         let mut registers = Node::new(&model, index);
         registers.defect = spec.defect;
-        let mut board = Self { registers, tick: 0, model, first_cpu, books: vec![Books::default(); threads] };
+        let mut board = Self { registers, tick: 0, model, first_cpu, states: vec![CpuState::default(); threads] };
         if spec.watchdog && spec.has_perf() {
             (0..threads).for_each(|thread| board.set_watched(thread, true, true));
         }
@@ -68,14 +68,14 @@ impl KernelNode {
     }
 
     pub(super) fn cpus(&self) -> std::ops::Range<usize> {
-        self.first_cpu..self.first_cpu + self.books.len()
+        self.first_cpu..self.first_cpu + self.states.len()
     }
 
     /// Every stored word, in a fixed order.
     pub(super) fn visit_words(&mut self, mut visit: impl FnMut(&mut u64)) {
         visit(&mut self.tick);
-        for books in &mut self.books {
-            books.seats.iter_mut().chain([&mut books.watched, &mut books.dirty]).for_each(&mut visit);
+        for state in &mut self.states {
+            state.counters.iter_mut().chain([&mut state.watched, &mut state.dirty]).for_each(&mut visit);
         }
         self.registers.visit_words(visit);
     }
@@ -85,8 +85,8 @@ impl KernelNode {
         if !self.registers.advance(thread, ring, activity) {
             return;
         }
-        for seat in self.books[thread].seats.into_iter().filter(|&seat| seat != 0) {
-            let counter = self.counter(thread, seat);
+        for held in self.states[thread].counters.into_iter().filter(|&held| held != 0) {
+            let counter = self.counter(thread, held);
             let past = self.peek(thread, counter) % PERIOD;
             self.poke(thread, counter, past.wrapping_sub(PERIOD));
             // The handler acknowledges every overflow flag, whoever's it is.
@@ -96,11 +96,16 @@ impl KernelNode {
     }
 
     pub(super) fn is_watched(&self, thread: usize) -> bool {
-        self.books[thread].watched != 0
+        self.states[thread].watched != 0
+    }
+
+    /// Whether each [`Client`] has a counter.
+    pub(super) fn clients(&self, thread: usize) -> [bool; 2] {
+        self.states[thread].counters.map(|held| held != 0)
     }
 
     pub(super) fn set_watched(&mut self, thread: usize, watched: bool, online: bool) {
-        self.books[thread].watched = watched.into();
+        self.states[thread].watched = watched.into();
         if watched && online {
             self.start(thread, Client::Watchdog);
         } else {
@@ -110,36 +115,36 @@ impl KernelNode {
 
     /// Gives `client` a counter, with no regard for what others have put there.
     pub(super) fn start(&mut self, thread: usize, client: Client) {
-        let seats = self.books[thread].seats;
-        let seat = match client {
-            _ if seats[client as usize] != 0 => return,
+        let counters = self.states[thread].counters;
+        let held = match client {
+            _ if counters[client as usize] != 0 => return,
             Client::Watchdog if self.core(thread).has_fixed(1) => FIXED,
-            _ if seats.contains(&FIRST) => SECOND,
+            _ if counters.contains(&FIRST) => SECOND,
             _ => FIRST,
         };
-        self.books[thread].seats[client as usize] = seat;
-        self.poke(thread, self.counter(thread, seat), PERIOD.wrapping_neg());
-        self.switch(thread, seat, true);
+        self.states[thread].counters[client as usize] = held;
+        self.poke(thread, self.counter(thread, held), PERIOD.wrapping_neg());
+        self.switch(thread, held, true);
     }
 
     pub(super) fn stop(&mut self, thread: usize, client: Client) {
-        let seat = std::mem::take(&mut self.books[thread].seats[client as usize]);
-        if seat != 0 {
-            self.books[thread].dirty |= seat;
-            self.switch(thread, seat, false);
+        let held = std::mem::take(&mut self.states[thread].counters[client as usize]);
+        if held != 0 {
+            self.states[thread].dirty |= held;
+            self.switch(thread, held, false);
         }
     }
 
     pub(super) fn is_dirty(&self, thread: usize) -> bool {
-        self.books[thread].dirty != 0
+        self.states[thread].dirty != 0
     }
 
     /// Zeroes the counters that perf has left, before a process that may run `rdpmc` sees them.
     pub(super) fn clean(&mut self, thread: usize) {
-        let dirty = std::mem::take(&mut self.books[thread].dirty);
-        for seat in [FIRST, SECOND, FIXED] {
-            if dirty & seat != 0 && !self.books[thread].seats.contains(&seat) {
-                self.poke(thread, self.counter(thread, seat), 0);
+        let dirty = std::mem::take(&mut self.states[thread].dirty);
+        for held in [FIRST, SECOND, FIXED] {
+            if dirty & held != 0 && !self.states[thread].counters.contains(&held) {
+                self.poke(thread, self.counter(thread, held), 0);
             }
         }
     }
@@ -148,7 +153,7 @@ impl KernelNode {
     pub(super) fn unplug(&mut self, thread: usize) {
         self.stop(thread, Client::Watchdog);
         self.stop(thread, Client::Perf);
-        self.books[thread].dirty = 0;
+        self.states[thread].dirty = 0;
         self.registers.reset(thread);
     }
 
@@ -156,8 +161,8 @@ impl KernelNode {
     pub(super) fn lose_power(&mut self) {
         self.registers.visit_words(|word| *word = 0);
         self.registers.forget_taps();
-        for books in &mut self.books {
-            *books = Books { watched: books.watched, ..Books::default() };
+        for state in &mut self.states {
+            *state = CpuState { watched: state.watched, ..CpuState::default() };
         }
     }
 
@@ -174,11 +179,11 @@ impl KernelNode {
         self.registers.poke(thread, msr, value);
     }
 
-    /// The MSR of the counter at `seat`.
-    fn counter(&self, thread: usize, seat: Seat) -> u32 {
-        let number = u32::from(seat == SECOND);
+    /// The MSR of the counter `held`.
+    fn counter(&self, thread: usize, held: CounterSet) -> u32 {
+        let number = u32::from(held == SECOND);
         match self.core(thread).scheme {
-            _ if seat == FIXED => 0x30a,
+            _ if held == FIXED => 0x30a,
             Scheme::P5 => 0x12 + number,
             Scheme::KnightsCorner => 0x20 + number,
             Scheme::NetBurst => 0x300 + 12 * number + 2 * (thread % self.model.topology.core) as u32,
@@ -187,16 +192,16 @@ impl KernelNode {
         }
     }
 
-    /// Starts or stops the counter at `seat`. A stopped one keeps its event.
-    fn switch(&mut self, thread: usize, seat: Seat, on: bool) {
+    /// Starts or stops the counter `held`. A stopped one keeps its event.
+    fn switch(&mut self, thread: usize, held: CounterSet, on: bool) {
         let core = self.core(thread);
-        let number = u32::from(seat == SECOND);
-        let either = |cycles: u64, instructions: u64| if seat == FIRST { cycles } else { instructions };
+        let number = u32::from(held == SECOND);
+        let either = |cycles: u64, instructions: u64| if held == FIRST { cycles } else { instructions };
         let when_on = |bits: u64| if on { bits } else { 0 };
         let flags = SAMPLING | when_on(ENABLE);
         match core.scheme {
             // The driver writes the whole register from its own copy.
-            _ if seat == FIXED => self.poke(thread, 0x38d, when_on(0xb0)),
+            _ if held == FIXED => self.poke(thread, 0x38d, when_on(0xb0)),
             Scheme::P5 => {
                 let others = self.peek(thread, 0x11) & !(0x3ff << (16 * number));
                 self.poke(thread, 0x11, others | (0x16 | when_on(0xc0)) << (16 * number));
@@ -207,7 +212,7 @@ impl KernelNode {
                 let escr = either(0x13, 0x02) << 25 | 1 << 9 | 0b1100 >> (2 * sibling);
                 self.poke(thread, either(0x3a2, 0x3b8) as u32 + sibling, escr);
                 let cccr = either(6, 4) << 13 | 0b11 << 16 | when_on(CCCR_ENABLE | 1 << (26 + sibling));
-                self.poke(thread, self.counter(thread, seat) + 0x60, cccr);
+                self.poke(thread, self.counter(thread, held) + 0x60, cccr);
             }
             Scheme::P6 => {
                 let select = if on { either(0x79, 0xc0) | SAMPLING } else { P6_PARKED };

@@ -2,14 +2,16 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use pmu_core::cpu::{Cpu, CpuSet};
-use pmu_core::machine::{Chase, Level, Machine, MsrDevice, RdpmcGrant, RdpmcRefusal, Setting};
+use pmu_core::machine::{Chase, Kernel, Level, Machine, MsrDevice, RdpmcGrant, RdpmcRefusal, Setting};
 
 use super::Simulator;
 use super::kernel::KernelNode;
+use super::perf::MAX_SAMPLE_RATE;
 use super::state::State;
 use crate::{Access, Activity, MemoryModel, Ring};
 
@@ -97,7 +99,7 @@ impl Machine for Simulator {
     fn grant_rdpmc(&self, cpu: Cpu) -> Result<RdpmcGrant, RdpmcRefusal> {
         let mut state = self.state();
         refuse_if(!self.spec.has_perf(), Errno::ENOENT)
-            .and_then(|()| refuse_if(self.spec.no_permission, Errno::EACCES))
+            .and_then(|()| refuse_if(self.spec.is_forbidden_above(0), Errno::EACCES))
             .and_then(|()| refuse_if(!state.is_online(cpu), Errno::ENODEV))
             .map_err(RdpmcRefusal::NoPerfEvent)?;
         if state.rdpmc == 0 {
@@ -170,7 +172,7 @@ impl Machine for Simulator {
                 return Some(u8::from(watched).to_string());
             }
             Setting::Rdpmc => return spec.has_perf().then(|| self.state().rdpmc.to_string()),
-            Setting::PerfEventParanoid => "2",
+            Setting::PerfEventParanoid => return Some(spec.paranoid.to_string()),
             Setting::Lockdown if spec.lockdown => "none [integrity] confidentiality",
             Setting::Lockdown => "[none] integrity confidentiality",
             Setting::AllowWrites if spec.no_driver => return None,
@@ -189,6 +191,7 @@ impl Machine for Simulator {
         refuse_if(state.script.is_dead(), Errno::EIO)?;
         refuse_if(self.spec.no_permission, Errno::EACCES)?;
         refuse_if(running && !self.spec.has_perf(), Errno::EOPNOTSUPP)?;
+        state.update_all_perf();
         for cpu in (0..self.spec.model.cpus as u32).map(Cpu) {
             let online = state.is_online(cpu);
             state.change(cpu, |board, thread| board.set_watched(thread, running, online))?;
@@ -210,6 +213,24 @@ impl Machine for Simulator {
 
     fn state_directory(&self) -> PathBuf {
         self.state_directory.to_path_buf()
+    }
+
+    fn kernel(&self) -> Option<Arc<dyn Kernel>> {
+        Some(Arc::new(self.clone()))
+    }
+
+    fn processes(&self) -> Vec<i32> {
+        let mut processes = self.state().perf.processes.clone();
+        processes.sort_unstable();
+        processes
+    }
+
+    fn has_ended(&self, pid: i32) -> bool {
+        self.state().perf.cpu_of_process(pid).is_none()
+    }
+
+    fn max_sample_rate(&self) -> Option<u64> {
+        Some(MAX_SAMPLE_RATE)
     }
 }
 

@@ -3,6 +3,7 @@
 mod controls;
 mod kernel;
 mod machine;
+mod perf;
 mod spec;
 mod state;
 mod store;

@@ -8,8 +8,8 @@ use crate::{Defect, Model};
 
 const MOST_CPUS: usize = 8192;
 const OPTIONS: &str = "cpus=N, watchdog, rdpmc=0|1|2, online=LIST, cpuset=LIST, no-driver, \
-    no-permission, no-capability, lockdown, writes-off, descriptors=N, hypervisor, turbo or \
-    pmu=faults|reads-zero|never-counts";
+    no-permission, no-capability, lockdown, writes-off, descriptors=N, hypervisor, turbo, paranoid=N, \
+    auto-perf or pmu=faults|reads-zero|never-counts";
 
 /// A machine as it boots.
 #[derive(Debug)]
@@ -27,6 +27,8 @@ pub(super) struct Spec {
     pub descriptors: u64,
     pub hypervisor: bool,
     pub turbo: bool,
+    pub paranoid: i32,
+    pub auto_perf: bool,
     pub defect: Option<Defect>,
 }
 
@@ -48,6 +50,8 @@ impl Spec {
             descriptors: 1024,
             hypervisor: false,
             turbo: false,
+            paranoid: 2,
+            auto_perf: false,
             defect: None,
         };
         let options: Vec<_> = parts.collect();
@@ -85,6 +89,9 @@ impl Spec {
             Some(("rdpmc", mode)) => {
                 self.rdpmc = mode.parse().ok().filter(|&mode| mode <= 2).ok_or("0, 1 or 2")?;
             }
+            Some(("paranoid", level)) => {
+                self.paranoid = level.parse().ok().filter(|level| (-1..=4).contains(level)).ok_or("-1 to 4")?;
+            }
             Some(("online", list)) => self.online = cpu_list(list).ok_or(LIST)?,
             Some(("cpuset", list)) => self.cpuset = cpu_list(list).ok_or(LIST)?,
             Some(("descriptors", limit)) => self.descriptors = limit.parse().or(Err("a number"))?,
@@ -101,6 +108,7 @@ impl Spec {
                     "lockdown" => &mut self.lockdown,
                     "writes-off" => &mut self.writes_off,
                     "hypervisor" => &mut self.hypervisor,
+                    "auto-perf" => &mut self.auto_perf,
                     "turbo" => &mut self.turbo,
                     _ => return Err(OPTIONS),
                 } = true;
@@ -114,6 +122,11 @@ impl Spec {
     pub(super) fn has_perf(&self) -> bool {
         let works = matches!(self.defect, None | Some(Defect::NeverCounts));
         works && self.model.cores[0].scheme != Scheme::P5
+    }
+
+    /// Whether `perf_event_paranoid` forbids this user what it allows up to `level`.
+    pub(super) fn is_forbidden_above(&self, level: i32) -> bool {
+        self.no_permission && self.paranoid > level
     }
 
     /// Specs with the same folder share their registers.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use pmu_core::cpu::{Cpu, CpuSet};
 
 use super::kernel::KernelNode;
+use super::perf::Perf;
 use super::spec::Spec;
 use super::store::{self, Store};
 use super::workload::{self, Rates, Workload};
@@ -27,7 +28,7 @@ pub(super) struct Processor {
 }
 
 impl Processor {
-    fn between(&self, spec: &Spec, cpu: usize, from: u64, to: u64) -> [Activity; 2] {
+    pub(super) fn between(&self, spec: &Spec, cpu: usize, from: u64, to: u64) -> [Activity; 2] {
         if !self.online || to <= from {
             return Default::default();
         }
@@ -60,7 +61,7 @@ impl Script {
 
 #[derive(Debug)]
 pub(super) struct State {
-    spec: Arc<Spec>,
+    pub spec: Arc<Spec>,
     pub store: Option<Store>,
     nodes: Vec<Option<Box<Cached>>>,
     pub processors: Vec<Processor>,
@@ -77,6 +78,7 @@ pub(super) struct State {
     pub grants: usize,
     pub descriptors: u64,
     pub script: Script,
+    pub perf: Perf,
 }
 
 impl State {
@@ -96,6 +98,7 @@ impl State {
             grants: 0,
             descriptors: 0,
             script: Script::default(),
+            perf: Perf::default(),
         };
         state.boot();
         state
@@ -113,6 +116,7 @@ impl State {
         };
         self.processors = (0..model.cpus).map(processor).collect();
         self.nodes = (0..model.cpus.div_ceil(model.topology.node)).map(|_| None).collect();
+        self.perf.boot(model.cpus);
         self.cpuset = self.spec.cpuset.clone();
         self.rdpmc = self.spec.rdpmc;
         self.manual_time = Duration::ZERO;
@@ -213,6 +217,7 @@ impl State {
 
     /// Changes what `cpu` runs from now on.
     pub(super) fn reschedule(&mut self, cpu: Cpu, change: impl FnOnce(&mut Processor)) -> io::Result<()> {
+        self.update_all_perf();
         self.change(cpu, |_, _| ())?;
         let (done, since) = (self.truth(cpu), workload::ticks(self.now()));
         let processor = &mut self.processors[cpu.0 as usize];
@@ -225,6 +230,7 @@ impl State {
     pub(super) fn inject(&mut self, cpu: Cpu, ring: Ring, activity: &Activity) -> io::Result<()> {
         self.change(cpu, |board, thread| board.run(thread, ring, activity))?;
         self.processors[cpu.0 as usize].done[ring as usize] += *activity;
+        self.inject_into_perf(cpu, ring, activity);
         Ok(())
     }
 
