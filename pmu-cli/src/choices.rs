@@ -11,7 +11,7 @@ use crate::output::text::portable_description;
 
 /// The groups that have at least one metric or event on this machine.
 pub fn groups(host: &Host<'_>) -> Vec<String> {
-    let Ok(groups) = host.groups() else { return Vec::new() };
+    let Ok(groups) = host.common.config().groups() else { return Vec::new() };
     let is_offered = |name: &String| {
         groups.get(name).is_ok_and(|group| Selection::default().add_group(&host.processor, &group).is_ok())
     };

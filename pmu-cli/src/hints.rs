@@ -5,28 +5,44 @@ use std::fmt::Display;
 use pmu_core::Hint;
 use pmu_core::backend::Notice;
 use pmu_core::diagnose::Check;
+use pmu_core::measure::MeasureError;
 use pmu_core::metric::GroupError;
 
 /// pmuctl's words for a suggestion, by its identifier. Any other keeps the library's words.
 const WORDING: &[(&str, &str)] = &[
+    ("add-stop-watchdog", "add --stop-watchdog"),
     ("allow-writes", "as root, write `on` to /sys/module/msr/parameters/allow_writes, or use --backend perf"),
     ("another-cpu", "choose another with -C"),
     ("avoid-lockdown", "use --backend perf, or boot without lockdown"),
     ("avoid-taint", "where that matters, use --backend perf"),
+    ("calibrate", "run `pmuctl calibrate` once"),
     ("check-cpuid", "`pmuctl info` shows what CPUID says. `--simulate xeon-e5440` needs none"),
     ("check-held-counters", "`pmuctl status` shows any counter that it held"),
+    ("check-the-cpu", "count those too, or name the CPU that counted with --model or --cpuid"),
     ("clear-again", "run `pmuctl clear` again afterwards"),
     ("clear-programmed", "`pmuctl clear` frees the counters that `program` set"),
     ("clear-with-newer", "run `clear` with that one"),
+    ("count-cpus", "use -a"),
+    ("count-its-cpus", "measure its CPUs instead, with -a"),
     ("diagnose", "see `pmuctl doctor`"),
     ("end-other-tool", "`pmuctl status` shows what the other tool counts; end it, or use --backend perf"),
+    ("exact-regions", "count fewer, or use --exact without --per-thread"),
     ("fewer-cpus", "raise the limit on processes, or choose fewer CPUs with -C"),
     ("find-exclusive-event", "see `pmuctl status`"),
     ("give-rawio", "give it to the container, or run `setcap cap_sys_rawio=p` on pmuctl"),
+    ("launch-or-count-cpus", "start it under pmuctl, or use -a"),
     ("list-events", "`pmuctl list-events` shows what it has"),
     ("list-groups", "`pmuctl list-groups` shows those that it offers"),
+    ("lower-frequency", "lower -F, or raise /proc/sys/kernel/perf_event_max_sample_rate"),
     ("multiplex", "ask for fewer events, or let `pmuctl watch` or `pmuctl stat` multiplex them"),
+    ("name-the-cpu", "name that one with --model or --cpuid"),
     ("one-thread-per-core", "choose one thread of each core with -C"),
+    ("perf-for-processes", "drop --backend msr and --simulate"),
+    (
+        "perf-for-regions",
+        "drop -C, --backend msr and --simulate. With no PMU, `-e page-faults` and the default still work",
+    ),
+    ("perf-for-sampling", "drop --backend msr. With no PMU, `-e page-faults` and the default still work"),
     ("program-first", "run `pmuctl program EVENT` first"),
     ("search-events", "`pmuctl list-events PATTERN` searches names and descriptions"),
     ("stop-watchdog", "--stop-watchdog frees its counter, and brings the watchdog back afterwards"),
@@ -40,7 +56,8 @@ fn reword(hint: Hint) -> Hint {
     hint.reworded(|id| WORDING.iter().find(|(known, _)| *known == id).map(|(_, words)| *words))
 }
 
-fn message(cause: &dyn Display, hint: Option<Hint>) -> String {
+/// `cause`, followed by `hint` in pmuctl's words.
+pub fn message(cause: &dyn Display, hint: Option<Hint>) -> String {
     hint.map_or_else(|| cause.to_string(), |hint| reword(hint).after(cause))
 }
 
@@ -51,6 +68,9 @@ pub fn notice(notice: &Notice) -> String {
 
 /// The cause and the fix of a library error.
 pub fn library(error: &pmu_core::Error) -> String {
+    if let pmu_core::Error::Measure(MeasureError::GroupAsEvent(name)) = error {
+        return format!("{error}; write -g {name}");
+    }
     message(error, error.hint())
 }
 

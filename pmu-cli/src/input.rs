@@ -3,28 +3,55 @@
 use std::fs::File;
 use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{self, Path, PathBuf};
 
 use anyhow::Result;
+use pmu_core::config::Config;
 use pmu_view::recording::{Reader, RecordingError};
 
-use crate::args::Common;
+use crate::args::{Cli, Command, Common};
 use crate::failure::usage;
 
 pub fn bad_file(path: &Path, error: RecordingError) -> anyhow::Error {
     usage(format!("{}: {error}", path.display()))
 }
 
-/// Fails if `-o` would overwrite the file at `path`.
-pub fn refuse_as_output(common: &Common, path: &Path) -> Result<()> {
+/// Fails if the file of `option` is the one at `input`.
+fn refuse_as(option: &str, output: Option<&Path>, input: &Path) -> Result<()> {
     let identity =
         |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    match common.output.as_deref().and_then(identity) {
-        Some(output) if identity(path) == Some(output) => {
-            Err(usage(format!("-o would overwrite {}; name another file", path.display())))
+    match output.and_then(identity) {
+        Some(output) if identity(input) == Some(output) => {
+            Err(usage(format!("{option} would overwrite {}; name another file", input.display())))
         }
         _ => Ok(()),
     }
+}
+
+/// Fails if `-o` would overwrite the file at `path`.
+pub fn refuse_as_output(common: &Common, path: &Path) -> Result<()> {
+    refuse_as("-o", common.output.as_deref(), path)
+}
+
+/// Fails if `-o` or `--save` names a table, dump, group or run that the command reads, or both name one file.
+pub fn refuse_overwriting_inputs(Cli { command, common }: &Cli) -> Result<()> {
+    let (groups, from, save) = match command {
+        Command::Stat(args) => (&args.counted.groups[..], args.from.as_deref(), args.save.as_deref()),
+        Command::Watch(args) => (&args.counted.groups[..], None, None),
+        Command::Program(args) => (&args.watching.counted.groups[..], None, None),
+        Command::ListGroups { group } => (group.as_slice(), None, None),
+        _ => (&[][..], None, None),
+    };
+    let group_files = groups.iter().filter(|name| Config::names_a_file(name)).map(Path::new);
+    for input in common.cpuid.iter().chain(&common.tables).map(PathBuf::as_path).chain(group_files).chain(from) {
+        refuse_as_output(common, input)?;
+        refuse_as("--save", save, input)?;
+    }
+    let (Some(save), Some(output)) = (save, &common.output) else { return Ok(()) };
+    if path::absolute(save).ok() == path::absolute(output).ok() {
+        return Err(usage("-o and --save name the same file; give the report and the run one each"));
+    }
+    refuse_as_output(common, save)
 }
 
 /// The recording, cut down to the CPUs of `-C`.

@@ -3,15 +3,14 @@
 mod args;
 mod choices;
 mod commands;
+mod described;
+mod exits;
 mod failure;
-mod folders;
 mod hints;
 mod host;
 mod input;
-mod launch;
-mod live;
+mod measuring;
 mod output;
-mod pacer;
 mod parse;
 mod placement;
 mod signals;
@@ -19,7 +18,7 @@ mod signals;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use args::{Cli, Command, Record, Stat};
+use args::{Cli, Command, Format, Record, Stat};
 
 /// The exit status for pmuctl's own failure when it runs a program, whose status it otherwise passes on.
 const OWN_FAILURE: u8 = 125;
@@ -46,9 +45,17 @@ fn main() -> ExitCode {
 /// Runs the subcommand and prints any failure. Returns the exit status.
 fn run(cli: &Cli) -> u8 {
     let runs_program = match &cli.command {
-        Command::Stat(Stat { command, .. }) | Command::Record(Record { command, .. }) => !command.is_empty(),
+        Command::Stat(Stat { target, .. }) | Command::Record(Record { target, .. }) => !target.command.is_empty(),
         _ => false,
     };
+    let is_report_on_stderr = cli.common.output.as_ref().is_none_or(|path| path.as_os_str() == "-");
+    if runs_program
+        && matches!(cli.command, Command::Stat(_))
+        && is_report_on_stderr
+        && cli.common.format == Format::Json
+    {
+        output::write_notices_as_json();
+    }
     if !runs_program && !matches!(cli.command, Command::Calibrate) {
         placement::avoid_tickless_cpus();
     }
@@ -57,8 +64,8 @@ fn run(cli: &Cli) -> u8 {
         Err(error) if failure::is_closed_pipe(&error) => 0,
         Err(error) => {
             output::note(hints::error(&error));
-            match error.downcast_ref::<launch::CannotRun>() {
-                Some(failure) => failure.status(),
+            match exits::status_of_launch(&error) {
+                Some(status) => status,
                 None if runs_program => OWN_FAILURE,
                 None => failure::status(&error),
             }

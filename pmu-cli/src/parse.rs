@@ -19,7 +19,7 @@ pub fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
 /// The option's value is optional, so clap takes `fp` for the program to run.
 fn join_call_graph_mode(cli: &Cli, words: &[OsString]) -> Option<Vec<OsString>> {
     let Command::Record(record) = &cli.command else { return None };
-    let (options, command) = words.split_at(words.len() - record.command.len());
+    let (options, command) = words.split_at(words.len() - record.target.command.len());
     let mode = command.first()?.to_str().filter(|word| CallGraph::is_mode(word))?;
     let (_, options) = options.split_last().filter(|(last, _)| *last == "--call-graph")?;
     Some([options, &[format!("--call-graph={mode}").into()], &command[1..]].concat())
@@ -79,7 +79,7 @@ mod tests {
         let command = |line: &str| {
             let words: Vec<OsString> = format!("pmuctl record {line}").split(' ').map(OsString::from).collect();
             let Command::Record(record) = parse(&words).ok()?.command else { return None };
-            record.call_graph.and(record.command.join(" ".as_ref()).into_string().ok())
+            record.call_graph.and(record.target.command.join(" ".as_ref()).into_string().ok())
         };
         for line in
             ["--call-graph fp ./a", "--call-graph ./a", "--call-graph fp -e cycles -- ./a", "--call-graph=fp ./a"]

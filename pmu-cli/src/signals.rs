@@ -1,6 +1,7 @@
 //! Signals only set a flag. The registers are restored on the normal path.
 
 use std::io::{self, Read};
+use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,21 +21,36 @@ const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 pub struct Signals {
-    bell: UnixStream,
+    /// Every handler writes a byte to the other end, which ends a wait.
+    wake_rx: UnixStream,
+}
+
+impl pmu_core::measure::Signals for Signals {
+    fn sleep(&self, timeout: Duration) -> io::Result<()> {
+        Signals::sleep(self, timeout)
+    }
+
+    fn caught(&self) -> Option<i32> {
+        NonZeroUsize::new(CAUGHT.load(Ordering::Relaxed)).map(|signal| signal.get() as i32)
+    }
+
+    fn take(&self) -> Option<i32> {
+        NonZeroUsize::new(CAUGHT.swap(0, Ordering::Relaxed)).map(|signal| signal.get() as i32)
+    }
 }
 
 impl Signals {
     /// Catches the signals that end a run, and SIGCHLD, which only ends a wait.
-    pub fn catch() -> io::Result<Signals> {
-        let (bell, clapper) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
+    pub fn catch() -> io::Result<Arc<Signals>> {
+        let (wake_rx, wake_tx) = UnixStream::pair()?;
+        wake_rx.set_nonblocking(true)?;
         let is_under_nohup = |signal| signal == Signal::SIGHUP && pmu_core::sys::is_ignored(signal);
         for signal in ENDING.into_iter().filter(|&signal| !is_under_nohup(signal)) {
             signal_hook::flag::register_usize(signal as i32, CAUGHT.clone(), signal as usize)?;
-            pipe::register(signal as i32, clapper.try_clone()?)?;
+            pipe::register(signal as i32, wake_tx.try_clone()?)?;
         }
-        pipe::register(Signal::SIGCHLD as i32, clapper)?;
-        Ok(Signals { bell })
+        pipe::register(Signal::SIGCHLD as i32, wake_tx)?;
+        Ok(Arc::new(Signals { wake_rx }))
     }
 
     /// Whether an ending signal has come, for a wait that has no `Signals` at hand.
@@ -42,14 +58,13 @@ impl Signals {
         CAUGHT.load(Ordering::Relaxed) != 0
     }
 
-    /// The last ending signal, if one came.
-    pub fn caught(&self) -> Option<Signal> {
-        Signal::try_from(CAUGHT.load(Ordering::Relaxed) as i32).ok()
+    pub fn has_caught(&self) -> bool {
+        Signals::any_caught()
     }
 
-    /// The same, and forgets it.
-    pub fn take(&self) -> Option<Signal> {
-        Signal::try_from(CAUGHT.swap(0, Ordering::Relaxed) as i32).ok()
+    /// Ends the run as a signal would.
+    pub fn raise_stop(&self) {
+        CAUGHT.store(Signal::SIGPIPE as usize, Ordering::Relaxed);
     }
 
     /// Sleeps until `timeout` has passed or a signal comes.
@@ -59,16 +74,16 @@ impl Signals {
 
     /// The same, but also until `output` takes a write. Returns whether it does.
     pub fn wait(&self, output: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
-        let bell = PollFd::new(self.bell.as_fd(), PollFlags::POLLIN);
-        let mut watched = [bell, PollFd::new(output.unwrap_or(self.bell.as_fd()), PollFlags::POLLOUT)];
+        let wake = PollFd::new(self.wake_rx.as_fd(), PollFlags::POLLIN);
+        let mut watched = [wake, PollFd::new(output.unwrap_or(self.wake_rx.as_fd()), PollFlags::POLLOUT)];
         let count = 1 + usize::from(output.is_some());
         match ppoll(&mut watched[..count], Some(timeout.min(LONGEST_WAIT).into()), None) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno.into()),
         }
         if watched[0].any() == Some(true) {
-            // Only the flag says what rang.
-            let _ = (&self.bell).read(&mut [0; 64]);
+            // The bytes only end the wait. The flag says which signal came.
+            let _ = (&self.wake_rx).read(&mut [0; 64]);
         }
         Ok(watched[1].any() == Some(true))
     }

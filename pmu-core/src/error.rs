@@ -3,12 +3,16 @@
 use std::io;
 use std::path::PathBuf;
 
+use event_tables::TableError;
 use nix::errno::Errno;
 
 use crate::backend::msr::Clash;
 use crate::cpu::{Cpu, CpuSet};
 use crate::event::EventError;
 use crate::hint::Hint;
+use crate::measure::MeasureError;
+use crate::metric::GroupError;
+use crate::run::RunFileError;
 
 /// The result of anything in this crate that touches the machine.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -83,6 +87,26 @@ pub enum Error {
     Occupied(Cpu),
     #[error("the kernel cannot switch the NMI watchdog while a task leaves no time on CPU {0}")]
     WatchdogBlocked(Cpu),
+    #[error(transparent)]
+    Measure(#[from] MeasureError),
+    #[error(transparent)]
+    Table(Box<TableError>),
+    #[error(transparent)]
+    Group(Box<GroupError>),
+    #[error(transparent)]
+    RunFile(#[from] RunFileError),
+}
+
+impl From<TableError> for Error {
+    fn from(error: TableError) -> Error {
+        Error::Table(error.into())
+    }
+}
+
+impl From<GroupError> for Error {
+    fn from(error: GroupError) -> Error {
+        Error::Group(error.into())
+    }
 }
 
 /// Why access to the counters is denied.
@@ -140,6 +164,8 @@ impl Error {
                 ErrorKind::NoAccess
             }
             Error::State { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => ErrorKind::NoAccess,
+            Error::Table(_) | Error::Group(_) | Error::RunFile(_) => ErrorKind::Usage,
+            Error::Measure(error) => error.kind(),
             Error::NoPmu(_) => ErrorKind::NoPmu,
             Error::DoesNotFit(_)
             | Error::NoFreeCounter(_)
@@ -158,6 +184,8 @@ impl Error {
             Error::Denied(denial) => Some(denial.hint()),
             Error::NoPmu(absence) => Some(absence.hint()),
             Error::DoesNotFit(clash) => clash.hint(),
+            Error::Measure(error) => error.hint(),
+            Error::Group(error) => error.hint(),
             Error::OutsideCpuset { .. } => hint("choose-from-cpuset", "choose from those, or widen the cpuset"),
             Error::NothingProgrammed(_) => hint("program-first", "program the counters first"),
             Error::Device { cause, .. } | Error::PerfRefused { cause, .. } => resource_hint(cause),
@@ -176,6 +204,8 @@ impl Error {
             Error::Occupied(_) => hint("stop-task", "stop that task, or leave the CPU out"),
             Error::WatchdogBlocked(_) => hint("wait-for-task", "do it when that has ended"),
             Error::NoSuchCpu { .. }
+            | Error::Table(_)
+            | Error::RunFile(_)
             | Error::Offline(_)
             | Error::WriteFaulted { .. }
             | Error::NotAllowed { .. }

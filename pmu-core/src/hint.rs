@@ -3,6 +3,10 @@
 use std::borrow::Cow;
 use std::fmt;
 
+// Reasons why an event is unsupported for a process, although CPUs could count it.
+pub(crate) const NOT_PER_PROCESS: &str = "it counts for several CPUs, so it cannot follow a process";
+pub(crate) const CORE_TYPES_UNKNOWN: &str = "this kernel cannot tell the core types apart";
+
 /// What to do about an error, a notice or a check: one or more suggestions.
 ///
 /// The text names no command-line flag. Each suggestion has a stable identifier, such as
@@ -24,6 +28,11 @@ impl Hint {
     /// The suggestions of all `hints` as one hint. `None` if there are none.
     pub(crate) fn all(hints: Vec<Hint>) -> Option<Hint> {
         if hints.is_empty() { None } else { Some(Hint(hints.into_iter().flat_map(|hint| hint.0).collect())) }
+    }
+
+    /// The fix for an event that is unsupported for `reason`.
+    pub(crate) fn for_unsupported(reason: &str) -> Option<Hint> {
+        matches!(reason, NOT_PER_PROCESS | CORE_TYPES_UNKNOWN).then(|| Hint::new("count-cpus", "count CPUs instead"))
     }
 
     /// The identifier and the text of each suggestion.

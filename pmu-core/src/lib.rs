@@ -1,5 +1,22 @@
 //! Programs and reads x86 performance counters on Linux.
 //!
+//! A [`Measurement`] counts events and metrics for a [`Target`]: a command, processes or CPUs. Its
+//! result is a [`Run`], in which every number has a state.
+//!
+//! ```no_run
+//! use pmu_core::{Grouping, Measurement, Target};
+//!
+//! let run = Measurement::new(Target::command(["sort", "big.txt"]))?.group("tlb")?.run()?;
+//! for (_, column, value) in run.report(Grouping::All).values() {
+//!     println!("{}: {value} {}", column.name(), column.unit());
+//! }
+//! # Ok::<(), pmu_core::Error>(())
+//! ```
+//!
+//! A program counts its own code with a [`Meter`]. [`ThreadCounters`] follow a thread and need no root,
+//! [`CpuCounters`] count a whole CPU, [`region()`] marks code for [`Measurement::run_regions`], and
+//! [`Tsc`] is a timer.
+//!
 //! ```no_run
 //! use pmu_core::{Meter, ThreadCounters};
 //!
@@ -9,25 +26,25 @@
 //! # Ok::<(), pmu_core::Error>(())
 //! ```
 //!
-//! [`ThreadCounters`] follow a thread and need no root, [`CpuCounters`] count a whole CPU,
-//! [`region()`] marks code for `pmuctl stat --regions`, and [`Tsc`] is a timer.
-//!
-//! Beneath them, data flows one way. [`cpu::Processor`] says what the machine is, [`event::Event`] resolves a
-//! name for it, a [`backend`] counts, and a [`sheet::Sheet`] turns each [`snapshot::Snapshot`]
-//! into rows in which every number has a state. [`backend::msr::Driver`] has an example.
+//! The other modules are the layers beneath these. [`cpu::Processor`] says what the machine is,
+//! [`event::Event`] resolves a name for it, and a [`backend`] counts on a [`machine::Machine`].
 
 pub mod backend;
+mod compat;
+pub mod config;
 pub mod cpu;
 pub mod diagnose;
 mod error;
 pub mod event;
 mod hint;
 pub mod machine;
+pub mod measure;
 pub mod meter;
 pub mod metric;
 pub mod plan;
 pub mod pmu;
 pub mod region;
+pub mod run;
 pub mod sheet;
 pub mod snapshot;
 #[doc(hidden)]
@@ -36,6 +53,9 @@ pub mod sys;
 pub use error::{Absence, Denial, Error, ErrorKind, Result};
 pub use event_tables::Catalog;
 pub use hint::Hint;
+pub use measure::{Measurement, Target};
 pub use meter::{Counts, CpuCounters, Meter, ThreadCounters, Tsc};
 pub use region::region;
+pub use run::{Run, Scope};
+pub use sheet::Grouping;
 pub use sys::Linux;

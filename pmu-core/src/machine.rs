@@ -159,6 +159,11 @@ pub trait Machine: Send + Sync {
         self.is_simulated() || procfs::has_ended(pid)
     }
 
+    /// The name of the process or thread `pid`.
+    fn task_name(&self, pid: i32) -> Option<String> {
+        if self.is_simulated() { None } else { procfs::task_name(pid) }
+    }
+
     /// `kernel.perf_event_max_sample_rate`: the most samples a second that an event may ask for.
     fn max_sample_rate(&self) -> Option<u64> {
         if self.is_simulated() { None } else { procfs::max_sample_rate() }

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use pmu_core::Grouping;
 use pmu_core::cpu::CpuSet;
 
 // What to count. A doc comment here would replace the description of each command that includes it.
 #[derive(Clone, Debug, Default, Args)]
-pub struct Counted {
+pub struct EventArgs {
     /// Events, separated by commas
     #[arg(short, long = "event", value_name = "EVENTS")]
     pub events: Vec<String>,
@@ -22,7 +23,7 @@ pub struct Counted {
     pub stop_watchdog: bool,
 }
 
-impl Counted {
+impl EventArgs {
     pub fn is_empty(&self) -> bool {
         self.events.is_empty() && self.groups.is_empty()
     }
@@ -50,7 +51,7 @@ pub struct Watch {
     #[arg(value_name = "EVENT")]
     pub bare_events: Vec<String>,
     #[command(flatten)]
-    pub counted: Counted,
+    pub counted: EventArgs,
     #[command(flatten)]
     pub timing: Timing,
     /// Print one block per interval, also on a terminal
@@ -66,8 +67,8 @@ pub struct Watch {
 
 impl Watch {
     /// The events given bare and with `-e`, and the groups.
-    pub fn all_counted(&self) -> Counted {
-        Counted { events: [&self.bare_events[..], &self.counted.events].concat(), ..self.counted.clone() }
+    pub fn all_events(&self) -> EventArgs {
+        EventArgs { events: [&self.bare_events[..], &self.counted.events].concat(), ..self.counted.clone() }
     }
 }
 
@@ -85,25 +86,35 @@ pub struct Program {
     pub watching: Watch,
 }
 
+// What `stat` and `record` measure.
 #[derive(Debug, Args)]
-pub struct Stat {
-    #[command(flatten)]
-    pub counted: Counted,
-    #[command(flatten)]
-    pub timing: Timing,
-    /// Count running processes, with their threads and new children
+pub struct TargetArgs {
+    /// Measure running processes, with their threads and new children
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..), conflicts_with = "all_cpus")]
     pub pids: Vec<i32>,
-    /// Count whole CPUs
+    /// Measure whole CPUs
     #[arg(short, long)]
     pub all_cpus: bool,
     /// Run the command on these CPUs only
     #[arg(long, value_name = "LIST", requires = "command")]
     pub pin: Option<CpuSet>,
+    /// The command to run, after --
+    #[arg(value_name = "CMD", trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct Stat {
+    #[command(flatten)]
+    pub counted: EventArgs,
+    #[command(flatten)]
+    pub timing: Timing,
+    #[command(flatten)]
+    pub target: TargetArgs,
     /// Run the command this many times, and show the mean and the spread
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), requires = "command", conflicts_with_all = ["interval", "count"])]
     pub repeat: Option<u32>,
-    /// Instead of rotating events, run the command once for each set that fits
+    /// Instead of multiplexing events, run the command once for each set that fits
     #[arg(long, requires = "command", conflicts_with_all = ["interval", "count"])]
     pub exact: bool,
     /// Show the regions that the command marks with the pmuctl library
@@ -121,9 +132,26 @@ pub struct Stat {
     /// Show a total for each core type
     #[arg(long, group = "per")]
     pub per_core_type: bool,
-    /// The command to run, after --
-    #[arg(value_name = "CMD", trailing_var_arg = true)]
-    pub command: Vec<OsString>,
+    /// Also keep the run in a file, for --from
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+    /// Count nothing, and report on a saved run or on the output of `perf stat -x` or `-j`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["events", "stop_watchdog", "interval", "count", "pids", "all_cpus", "pin", "command", "repeat", "exact", "regions", "per_thread"])]
+    pub from: Option<PathBuf>,
+}
+
+impl Stat {
+    pub fn grouping(&self) -> Grouping {
+        if self.per_core {
+            Grouping::Core
+        } else if self.per_socket {
+            Grouping::Socket
+        } else if self.per_core_type {
+            Grouping::CoreType
+        } else {
+            Grouping::Cpu
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -132,7 +160,7 @@ pub struct Serve {
     #[arg(value_name = "EVENT")]
     pub bare_events: Vec<String>,
     #[command(flatten)]
-    pub counted: Counted,
+    pub counted: EventArgs,
     /// How often to sample, such as 100ms or 15s; a bare number is milliseconds
     #[arg(short = 'I', long, value_name = "TIME", value_parser = interval, default_value = "1s")]
     pub interval: Duration,
@@ -152,8 +180,8 @@ pub struct Serve {
 
 impl Serve {
     /// The events given bare and with `-e`, and the groups.
-    pub fn all_counted(&self) -> Counted {
-        Counted { events: [&self.bare_events[..], &self.counted.events].concat(), ..self.counted.clone() }
+    pub fn all_events(&self) -> EventArgs {
+        EventArgs { events: [&self.bare_events[..], &self.counted.events].concat(), ..self.counted.clone() }
     }
 
     /// Where to listen, if anywhere.

@@ -9,9 +9,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use pmu_core::backend::msr::Access;
+use pmu_core::config::Config;
 use pmu_core::cpu::CpuSet;
 
-pub use counting::{Counted, Program, Serve, Stat, Watch};
+pub use counting::{EventArgs, Program, Serve, Stat, TargetArgs, Timing, Watch};
 pub use profiling::{CallGraph, DEFAULT_PROFILE, Export, Ranking, Record, Report};
 
 const EXAMPLES: &str = "\
@@ -144,12 +145,10 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn access(&self) -> Access {
-        match self.read {
-            Read::Auto => Access::Auto,
-            Read::Rdpmc => Access::Rdpmc,
-            Read::Device => Access::Device,
-        }
+    /// The user's tables, groups and calibrations, with those of `--tables` and `--groups`.
+    pub fn config(&self) -> Config {
+        let config = self.tables.iter().fold(Config::of_user(), Config::with_tables);
+        self.group_folders.iter().fold(config, Config::with_groups)
     }
 
     pub fn output_ends_in(&self, extension: &str) -> bool {
@@ -179,6 +178,26 @@ pub enum Read {
     Auto,
     Rdpmc,
     Device,
+}
+
+impl From<Backend> for pmu_core::backend::Backend {
+    fn from(backend: Backend) -> Self {
+        match backend {
+            Backend::Auto => Self::Auto,
+            Backend::Msr => Self::Msr,
+            Backend::Perf => Self::Perf,
+        }
+    }
+}
+
+impl From<Read> for Access {
+    fn from(read: Read) -> Access {
+        match read {
+            Read::Auto => Access::Auto,
+            Read::Rdpmc => Access::Rdpmc,
+            Read::Device => Access::Device,
+        }
+    }
 }
 
 #[derive(Debug, Args)]

@@ -1,10 +1,10 @@
 //! The options of `record` and `report`.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use pmu_core::cpu::CpuSet;
+
+use super::TargetArgs;
 
 pub const DEFAULT_PROFILE: &str = "pmuctl.data";
 
@@ -25,18 +25,8 @@ pub struct Record {
     /// The same in perf's spelling; the one mode is fp
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "fp", value_parser = call_graph)]
     pub call_graph: Option<CallGraph>,
-    /// Sample running processes, with their threads and new children
-    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..), conflicts_with = "all_cpus")]
-    pub pids: Vec<i32>,
-    /// Sample whole CPUs
-    #[arg(short, long)]
-    pub all_cpus: bool,
-    /// Run the command on these CPUs only
-    #[arg(long, value_name = "LIST", requires = "command")]
-    pub pin: Option<CpuSet>,
-    /// The command to run, after --
-    #[arg(value_name = "CMD", trailing_var_arg = true)]
-    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub target: TargetArgs,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,7 @@
 //! The options that a command line has and its command does not use. Each gets a notice, and not a
 //! refusal, because scripts pass one set of options to every command.
 
-use super::{Backend, Cli, Command, Common, Counted, Format, Read, TablesAction, Watch};
+use super::{Backend, Cli, Command, Common, EventArgs, Format, Read, TablesAction, Watch};
 
 /// Which of the common options a command uses, or refuses by itself.
 #[derive(Clone, Copy, Default)]
@@ -21,10 +21,9 @@ struct Uses {
 fn uses(command: &Command, common: &Common, has_screen: bool) -> Uses {
     let is_described = common.model.is_some() || common.cpuid.is_some();
     let writing = Uses { format: true, output: true, ..Uses::default() };
-    let is_refused = common.simulate.is_some() && common.backend == Backend::Perf;
-    let describing = Uses { backend: is_refused, cpus: true, machine: true, tables: true, ..writing };
+    let describing = Uses { cpus: true, machine: true, tables: true, ..writing };
     let on_registers = Uses { backend: !is_described, ..describing };
-    let counting = |counted: &Counted| Uses {
+    let counting = |counted: &EventArgs| Uses {
         total: true,
         read: common.backend != Backend::Perf,
         groups: !counted.groups.is_empty(),
@@ -41,15 +40,19 @@ fn uses(command: &Command, common: &Common, has_screen: bool) -> Uses {
         Command::Calibrate => Uses { cpus: common.simulate.is_none(), ..describing },
         Command::Status => on_registers,
         Command::Clear => Uses { format: false, output: false, ..on_registers },
-        Command::Read => counting(&Counted::default()),
+        Command::Read => counting(&EventArgs::default()),
         Command::Program(args) if args.watch => watching(&args.watching),
         Command::Program(args) => Uses { total: false, read: !args.dry_run, ..counting(&args.watching.counted) },
         Command::Watch(Watch { replay: Some(_), .. }) => Uses { cpus: true, total: true, ..writing },
         Command::Watch(args) => watching(args),
+        Command::Stat(args) if args.from.is_some() => {
+            Uses { total: true, groups: !args.counted.groups.is_empty(), ..describing }
+        }
         Command::Stat(args) => {
-            let is_pinned = common.backend == Backend::Msr || common.simulate.is_some();
-            let has_target = !args.command.is_empty() || !args.pids.is_empty();
-            let of_cpus = args.all_cpus || common.cpus.is_some() || is_pinned || !has_target;
+            let is_pinned =
+                common.backend == Backend::Msr || common.simulate.is_some() && common.backend == Backend::Auto;
+            let has_target = !args.target.command.is_empty() || !args.target.pids.is_empty();
+            let of_cpus = args.target.all_cpus || common.cpus.is_some() || is_pinned || !has_target;
             let uses = counting(&args.counted);
             Uses { total: of_cpus, read: uses.read && of_cpus, ..uses }
         }
@@ -104,7 +107,7 @@ impl Cli {
         let unused = unused.into_iter().chain(own(&self.command)).filter(|(_, is_unused)| *is_unused);
         let mut cautions: Vec<String> = unused.map(|(option, _)| format!("{option} has no effect here")).collect();
 
-        let has_command = matches!(&self.command, Command::Stat(args) if !args.command.is_empty());
+        let has_command = matches!(&self.command, Command::Stat(args) if !args.target.command.is_empty());
         if has_command && common.output.as_deref() == Some("-".as_ref()) {
             cautions.push("-o - leaves the report on stderr; for standard output, write -o /dev/stdout".to_owned());
         }

@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 
 use anyhow::Result;
 use pmu_calibrate::{Bench, Calibration, HostBench, ModelBench, Progress, Store, calibrate};
+use pmu_core::config::{Stored, calibration_key};
 use pmu_core::sheet::Number;
 use pmu_sim::{Activity, MemoryModel};
 use pmu_view::screen::Look;
 
 use crate::args::Format;
-use crate::folders::Stored;
 use crate::host::Host;
 use crate::output::{Records, Sink, Value, note, show_progress};
 use crate::signals::Signals;
@@ -24,7 +24,7 @@ fn bench(host: &Host<'_>) -> Result<Box<dyn Bench>> {
     let Some(model) = &host.simulated else {
         if let Some(cpus) = &host.common.cpus {
             host.cpus()?;
-            crate::placement::move_to(cpus, || ())?;
+            pmu_core::sys::process::move_to(cpus, || ())?;
         }
         return Ok(Box::new(HostBench::new()));
     };
@@ -50,7 +50,7 @@ fn measure(host: &Host<'_>) -> Result<Option<Calibration>> {
             note("timing caches and TLBs; this takes under 20 s");
         }
         last_label = label.to_string();
-        if signals.caught().is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if signals.has_caught() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     if is_terminal {
         show_progress("");
@@ -66,8 +66,11 @@ pub fn run(host: &Host<'_>) -> Result<()> {
     let mut sink = Sink::open(host.common)?;
     let Some(calibration) = measure(host)? else { return Ok(()) };
     // Stored before it is printed, since the reader may be gone; reported after, so nothing is lost.
-    let store =
-        || Ok::<_, anyhow::Error>(Store::new(Stored::Calibrations.own()?).save(&host.calibration_key(), &calibration)?);
+    let store = || {
+        Ok::<_, anyhow::Error>(
+            Store::new(Stored::Calibrations.own_folder()?).save(&calibration_key(&host.processor), &calibration)?,
+        )
+    };
     let stored = calibration.tlb_miss_cycles().map(|_| store());
     if host.common.format == Format::Table {
         sink.write(

@@ -11,7 +11,7 @@ use pmu_view::screen::Choice;
 
 use crate::args::{Cli, Common, Shell};
 use crate::choices;
-use crate::host::{Host, catalog};
+use crate::host::Host;
 use crate::output::Sink;
 use crate::output::text::printable;
 use crate::parse::command_first;
@@ -51,12 +51,12 @@ impl ValueKind {
             ValueKind::Events => choices::events(&Host::open(common)?),
             ValueKind::Groups => {
                 let host = Host::open(common)?;
-                let describe = |name: &String| Some(choice(name, &host.group(name).ok()?.description));
+                let describe = |name: &String| Some(choice(name, &host.common.config().group(name).ok()?.description));
                 choices::groups(&host).iter().filter_map(describe).collect()
             }
             ValueKind::Machines => machines().collect(),
             ValueKind::Models => {
-                let catalog = catalog(common, &|_, _| true)?;
+                let catalog = common.config().catalog(&|_, _| true)?;
                 let tables = catalog.tables().map(|table| choice(table.name(), table.title()));
                 tables.chain(machines().filter(|machine| catalog.table(&machine.name).is_none())).collect()
             }

@@ -50,9 +50,9 @@ fn block(
 
 pub fn run(host: &Host<'_>, only: Option<&str>) -> Result<()> {
     let groups: Vec<Group> = match only {
-        Some(name) => vec![host.group(name)?],
+        Some(name) => vec![host.common.config().group(name)?],
         None => {
-            let groups = host.groups()?;
+            let groups = host.common.config().groups()?;
             groups.names().iter().map(|name| groups.get(name)).collect::<Result<_, _>>()?
         }
     };

@@ -25,7 +25,7 @@ use pmu_core::backend::msr::{LockWait, on_lock_wait};
 
 use crate::args::{Cli, Command};
 use crate::host::Host;
-use crate::input::refuse_as_output;
+use crate::input::refuse_overwriting_inputs;
 use crate::output::note;
 use crate::signals::Signals;
 
@@ -43,7 +43,7 @@ pub fn run(cli: &Cli) -> Result<u8> {
     // First of all, before any named file is opened.
     pmu_core::sys::lower_capability();
     let common = &cli.common;
-    common.cpuid.iter().chain(&common.tables).try_for_each(|path| refuse_as_output(common, path))?;
+    refuse_overwriting_inputs(cli)?;
     // The sampler has the same command line as the process that started it.
     if !matches!(&cli.command, Command::Serve(args) if args.sampler) {
         let has_screen = matches!(cli.command, Command::Watch(_) | Command::Program(_)) && watch::has_screen(common);

@@ -7,22 +7,22 @@ use pmu_core::backend::msr::{Request, Session, dry_run_idle};
 use pmu_core::event::Kind;
 use pmu_core::pmu::Layout;
 
-use super::watch;
-use crate::args::{Counted, Format, Program};
+use super::watch::Display;
+use crate::args::{Format, Program};
 use crate::failure::usage;
 use crate::host::Host;
-use crate::live::Live;
 use crate::output::{Records, Sink, Value, note};
 use crate::signals::Signals;
 
 pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
-    let counted = args.watching.all_counted();
+    let counted = args.watching.all_events();
     if counted.is_empty() {
         return Err(usage("name at least one event, as in `pmuctl program cycles`; `pmuctl list-events` shows them"));
     }
     host.note_missing_table();
-    let selection = host.selection(&counted)?;
-    let named = host.selection(&Counted { groups: Vec::new(), ..counted.clone() })?.events;
+    let (config, processor) = (host.common.config(), &host.processor);
+    let selection = config.selection(processor, &counted.events, &counted.groups)?;
+    let named = config.selection(processor, &counted.events, &[])?.events;
     if let Some(event) = named.iter().find(|event| matches!(event.kind, Kind::Kernel(_))) {
         return Err(usage(format!(
             "the kernel counts {}, and only while pmuctl runs; use `pmuctl watch` or `pmuctl stat`",
@@ -31,7 +31,7 @@ pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
     }
     let cpus = host.cpus()?;
     let mut request = Request::new(&selection.events, &cpus);
-    (request.stop_watchdog, request.access) = (counted.stop_watchdog, host.common.access());
+    (request.stop_watchdog, request.access) = (counted.stop_watchdog, host.common.read.into());
     if args.dry_run {
         return dry_run(host, &request);
     }
@@ -53,10 +53,11 @@ pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
         session.finish()?;
         return records.write_to(&mut sink);
     }
-    let table = placements(host, &session, Format::Table)?.drain(None);
+    let table = placements(host, &session, Format::Table)?.drain(None)?;
     String::from_utf8_lossy(&table).lines().for_each(note);
-    let live = Live::of_session(host, session, &selection, args.watching.timing.interval_or_default(), Vec::new())?;
-    watch::show(host, &args.watching, live, sink, &signals)
+    let display = Display { host, sink, signals };
+    let counting = display.measurement(&args.watching)?.adopt(session)?;
+    display.show(&args.watching, counting, None)
 }
 
 fn placements(host: &Host<'_>, session: &Session, format: Format) -> Result<Records> {

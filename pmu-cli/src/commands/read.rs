@@ -1,31 +1,19 @@
 //! `pmuctl read`.
 
-use std::collections::HashMap;
-use std::time::Duration;
-
 use anyhow::Result;
-use pmu_core::backend::Counters;
-use pmu_core::metric::Selection;
-use pmu_core::sheet::{Sheet, Subject};
+use pmu_core::Grouping;
 
+use crate::args::EventArgs;
 use crate::host::Host;
-use crate::output::{CountWriter, Counts, Sink, note};
+use crate::measuring;
+use crate::output::{CountWriter, Sink};
 
 pub fn run(host: &Host<'_>) -> Result<()> {
+    host.require_registers()?;
     let mut notices = Vec::new();
-    let session = host.driver()?.attach_by(host.common.access(), host.common.cpus.as_ref(), &mut notices);
-    notices.iter().map(crate::hints::notice).for_each(note);
-    let mut session = session?;
-    let snapshot = session.totals()?;
-    session.finish()?;
-    session.take_notices().iter().map(crate::hints::notice).for_each(note);
-
-    let sheet = Sheet::new(&Selection::default(), session.events(), &host.processor);
-    // CPUs can be programmed at different times.
-    let since: HashMap<_, _> =
-        snapshot.readings.iter().map(|reading| (reading.cpu, Duration::from_nanos(reading.tally.enabled))).collect();
-    let longest = since.values().copied().max().unwrap_or(snapshot.time);
-    let time_of = |subject| if let Subject::Cpu(cpu) = subject { since[&Some(cpu)] } else { longest };
-    Sink::open(host.common)?
-        .write(&CountWriter::new(host.common).format_timed(&Counts::per_cpu(&sheet, &snapshot), time_of)?)
+    let measurement = measuring::measurement(host, measuring::cpus(host.common), &EventArgs::default())?;
+    let run = measurement.read_programmed(&mut notices);
+    measuring::tell(host, &notices);
+    let bytes = CountWriter::new(host.common, Grouping::Cpu).format(&run?)?;
+    Sink::open(host.common)?.write(&bytes)
 }

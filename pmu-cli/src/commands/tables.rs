@@ -5,10 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use event_tables::{Catalog, Table};
+use pmu_core::config::Stored;
 
 use crate::args::{Common, TablesAction};
-use crate::folders::Stored;
-use crate::host::catalog;
 use crate::input::refuse_as_output;
 use crate::output::{Records, Sink, Value, note};
 
@@ -22,7 +21,7 @@ pub fn run(common: &Common, action: Option<&TablesAction>) -> Result<()> {
     };
     given.iter().try_for_each(|path| refuse_as_output(common, path))?;
     let tables: Vec<Table> = match action {
-        None | Some(TablesAction::List) => catalog(common, &|_, _| true)?.tables().cloned().collect(),
+        None | Some(TablesAction::List) => common.config().catalog(&|_, _| true)?.tables().cloned().collect(),
         Some(TablesAction::Import { path }) => import(path)?,
         Some(TablesAction::Check { paths }) => {
             let tables =
@@ -47,7 +46,7 @@ pub fn run(common: &Common, action: Option<&TablesAction>) -> Result<()> {
 /// Reads everything before it stores anything, and replaces each file in one step.
 fn import(path: &Path) -> Result<Vec<Table>> {
     let tables = Catalog::built_in().load(path)?;
-    let folder = Stored::Tables.own()?;
+    let folder = Stored::Tables.own_folder()?;
     let store = || {
         fs::create_dir_all(&folder)?;
         tables.iter().try_for_each(|table| {

@@ -12,14 +12,6 @@ use crate::args::Cli;
 
 /// Library text that is neither an error nor a notice: a line of `info`, and a table's footnote.
 const NOT_MESSAGES: &[&str] = &["add one with --tables DIR", "Unsupported until `pmuctl calibrate` has run"];
-/// Notices whose text is still worded for the command.
-const NOT_YET_SPLIT: &[&str] = &[
-    "measure its CPUs instead, with -a",
-    "start it under pmuctl, or use -a",
-    "cannot follow a process; use -a",
-    "core types apart; use -a",
-    "and run `pmuctl clear` again",
-];
 
 /// Finds pmuctl's flags and commands in text.
 struct Detector {
@@ -80,7 +72,7 @@ fn no_library_message_names_a_flag_or_a_command() {
     for message in messages.map(ToString::to_string) {
         assert!(lines.iter().any(|(_, line)| line.contains(&message)), "the search misses {message:?}");
     }
-    let is_exempt = |line: &str| NOT_MESSAGES.iter().chain(NOT_YET_SPLIT).any(|text| line.contains(text));
+    let is_exempt = |line: &str| NOT_MESSAGES.iter().any(|text| line.contains(text));
     let found: Vec<_> = lines.iter().filter(|(_, line)| detector.matches(line) && !is_exempt(line)).collect();
     assert!(found.is_empty(), "give these a Hint, and word it in hints.rs: {found:#?}");
 }

@@ -1,25 +1,40 @@
 //! Outputs. They only format: data goes to a [`Sink`], and everything else to stderr.
 
+mod count_table;
 mod counts;
+mod draft;
 pub mod profile;
 mod records;
-pub mod regions;
+mod regions;
 mod sink;
-mod stencil;
 pub mod text;
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use counts::{CountWriter, Counts};
+pub use counts::CountWriter;
+pub use draft::Draft;
 pub use records::{Records, Value};
 pub use sink::Sink;
 
+static ARE_NOTICES_JSON: AtomicBool = AtomicBool::new(false);
+
+/// From now on stderr also carries JSON data, so notices are JSON too.
+pub fn write_notices_as_json() {
+    ARE_NOTICES_JSON.store(true, Ordering::Relaxed);
+}
+
 /// Tells the user something, on stderr.
 pub fn note(message: impl Display) {
-    let lines: Vec<String> = message.to_string().split('\n').map(|line| text::printable(line).into_owned()).collect();
+    let message = message.to_string();
+    let text = if ARE_NOTICES_JSON.load(Ordering::Relaxed) {
+        format!("{}\n", serde_json::json!({ "notice": message }))
+    } else {
+        format!("pmuctl: {}\n", message.split('\n').map(text::printable).collect::<Vec<_>>().join("\n"))
+    };
     // With stderr gone there is nobody to tell, and the run must still end in order.
-    let _ = std::io::stderr().write_all(format!("pmuctl: {}\n", lines.join("\n")).as_bytes());
+    let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 /// Writes over the terminal's current line. An empty `line` wipes it.

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write as _};
-use std::io::Write as _;
 
 use anyhow::Result;
+use pmu_core::sheet::Number;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 
 use super::{Sink, text};
 use crate::args::Format;
@@ -18,7 +20,7 @@ pub enum Value<'a> {
     Word(&'static str),
     Count(u64),
     /// Digits that are a number in JSON too.
-    Number(String),
+    Number(Cow<'a, str>),
 }
 
 impl<'a> Value<'a> {
@@ -28,7 +30,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn number(number: impl Display) -> Value<'a> {
-        Value::Number(number.to_string())
+        Value::Number(number.to_string().into())
     }
 
     pub fn hex(value: impl Into<u64>) -> Value<'a> {
@@ -51,7 +53,7 @@ impl<'a> Value<'a> {
             Value::Text(text) => Cow::Borrowed(text),
             Value::Word(word) => Cow::Borrowed(word),
             Value::Count(count) => count.to_string().into(),
-            Value::Number(digits) => digits.into(),
+            Value::Number(digits) => Cow::Borrowed(digits),
         }
     }
 }
@@ -62,33 +64,65 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
     }
 }
 
+impl From<Number> for Value<'_> {
+    fn from(number: Number) -> Self {
+        if let Number::Count(count) = number { Value::Count(count) } else { Value::number(number) }
+    }
+}
+
+impl Serialize for Value<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Value::Empty => serializer.serialize_none(),
+            Value::Count(count) => count.serialize(serializer),
+            Value::Text(_) | Value::Word(_) => self.as_str().serialize(serializer),
+            // The same digits as in CSV.
+            Value::Number(digits) => {
+                serde_json::from_str::<&RawValue>(digits).map_err(serde::ser::Error::custom)?.serialize(serializer)
+            }
+        }
+    }
+}
+
+/// `text` for a CSV field. A spreadsheet would run text that starts like a formula.
+fn inert(text: &str) -> Cow<'_, str> {
+    let text = text::printable(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text }
+}
+
+fn csv_writer() -> csv::Writer<Vec<u8>> {
+    // Small, since a writer is made for each interval.
+    csv::WriterBuilder::new().buffer_capacity(1024).from_writer(Vec::new())
+}
+
+/// The rows that have not been drained yet.
+enum Pending {
+    Table(Vec<Vec<Cow<'static, str>>>),
+    /// With the record that each row is built in.
+    Csv(Box<csv::Writer<Vec<u8>>>, csv::ByteRecord),
+    Json(Vec<u8>),
+}
+
 /// Collects rows. CSV and JSON can be drained as they come.
 pub struct Records {
-    format: Format,
     columns: &'static [&'static str],
     /// How many of the columns a table shows.
     in_table: usize,
-    bytes: Vec<u8>,
-    quoting: csv_core::Writer,
-    table: Vec<Vec<Cow<'static, str>>>,
+    pending: Pending,
 }
 
 impl Records {
     pub fn new(format: Format, columns: &'static [&'static str]) -> Records {
-        let mut records = Records {
-            format,
-            columns,
-            in_table: columns.len(),
-            bytes: Vec::new(),
-            quoting: csv_core::Writer::new(),
-            table: Vec::new(),
+        let pending = match format {
+            Format::Table => Pending::Table(vec![columns.iter().map(|column| column.to_uppercase().into()).collect()]),
+            Format::Csv => {
+                let mut writer = csv_writer();
+                writer.write_record(columns).expect("a vector takes any bytes");
+                Pending::Csv(writer.into(), csv::ByteRecord::new())
+            }
+            Format::Json => Pending::Json(Vec::new()),
         };
-        match format {
-            Format::Table => records.table.push(columns.iter().map(|column| column.to_uppercase().into()).collect()),
-            Format::Csv => records.bytes.extend(columns.join(",").bytes().chain([b'\n'])),
-            Format::Json => {}
-        }
-        records
+        Records { columns, in_table: columns.len(), pending }
     }
 
     /// Leaves the last `count` columns out of a table.
@@ -99,82 +133,43 @@ impl Records {
 
     pub fn push(&mut self, values: &[Value<'_>]) -> Result<()> {
         debug_assert_eq!(values.len(), self.columns.len());
-        if self.format == Format::Table {
-            self.table.push(values[..self.in_table].iter().map(|value| value.as_str().into_owned().into()).collect());
-            return Ok(());
-        }
-        self.push_fields(0, values)
-    }
-
-    /// Writes part of a CSV or JSON row, from column `first`.
-    fn push_fields(&mut self, first: usize, values: &[Value<'_>]) -> Result<()> {
-        let is_json = self.format == Format::Json;
-        for (at, value) in (first..).zip(values) {
-            if at > 0 {
-                self.bytes.push(b',');
+        match &mut self.pending {
+            Pending::Table(rows) => {
+                rows.push(values[..self.in_table].iter().map(|value| value.as_str().into_owned().into()).collect());
             }
-            if is_json {
-                write!(self.bytes, "{}\"{}\":", if at == 0 { "{" } else { "" }, self.columns[at])?;
+            Pending::Csv(writer, record) => {
+                record.clear();
+                for value in values {
+                    match value {
+                        Value::Empty => record.push_field(b""),
+                        Value::Text(text) => record.push_field(inert(text).as_bytes()),
+                        Value::Count(count) => record.push_field(itoa::Buffer::new().format(*count).as_bytes()),
+                        _ => record.push_field(value.as_str().as_bytes()),
+                    }
+                }
+                writer.write_byte_record(record)?;
             }
-            match value {
-                Value::Count(count) => self.bytes.extend_from_slice(itoa::Buffer::new().format(*count).as_bytes()),
-                Value::Number(digits) => self.bytes.extend_from_slice(digits.as_bytes()),
-                Value::Empty if is_json => self.bytes.extend_from_slice(b"null"),
-                Value::Text(_) | Value::Word(_) if is_json => serde_json::to_writer(&mut self.bytes, &value.as_str())?,
-                Value::Empty => {}
-                Value::Text(text) => self.push_csv_text(text),
-                Value::Word(word) => self.bytes.extend_from_slice(word.as_bytes()),
+            Pending::Json(bytes) => {
+                serde_json::Serializer::new(&mut *bytes).collect_map(self.columns.iter().zip(values))?;
+                bytes.push(b'\n');
             }
-        }
-        if first + values.len() == self.columns.len() {
-            self.bytes.extend_from_slice(if is_json { b"}\n" } else { b"\n" });
         }
         Ok(())
     }
 
-    /// Part of a CSV or JSON row, from column `first`, for a caller that uses it many times.
-    /// A last value of `Number("")` leaves it open for digits.
-    pub fn spell(&mut self, first: usize, values: &[Value<'_>]) -> Result<Vec<u8>> {
-        let start = self.bytes.len();
-        self.push_fields(first, values)?;
-        Ok(self.bytes.split_off(start))
-    }
-
-    /// Writes what [`Self::spell`] gave, or digits.
-    #[inline]
-    pub fn push_spelled(&mut self, bytes: &[u8]) {
-        self.bytes.extend_from_slice(bytes);
-    }
-
-    fn push_csv_text(&mut self, text: &str) {
-        let is_plain = |(at, byte): (usize, u8)| {
-            byte.is_ascii_alphanumeric() || at > 0 && matches!(byte, b'_' | b'.' | b':' | b'-')
-        };
-        if text.bytes().enumerate().all(is_plain) {
-            return self.bytes.extend_from_slice(text.as_bytes());
-        }
-        let mut field = text::printable(text);
-        // A spreadsheet would run text that starts like a formula.
-        if field.trim_start().starts_with(['=', '+', '-', '@']) {
-            field = format!("'{field}").into();
-        }
-        if self.quoting.should_quote(field.as_bytes()) {
-            field = format!("\"{}\"", field.replace('"', "\"\"")).into();
-        }
-        self.bytes.extend_from_slice(field.as_bytes());
-    }
-
     /// What has been pushed since the last call, for a terminal of `width`.
-    pub fn drain(&mut self, width: Option<usize>) -> Vec<u8> {
-        if self.format != Format::Table {
-            let capacity = self.bytes.len();
-            return std::mem::replace(&mut self.bytes, Vec::with_capacity(capacity));
-        }
-        self.table.iter_mut().for_each(|row| row.truncate(self.in_table));
-        text::aligned(&std::mem::take(&mut self.table), |_| false, width).into_bytes()
+    pub fn drain(&mut self, width: Option<usize>) -> Result<Vec<u8>> {
+        Ok(match &mut self.pending {
+            Pending::Table(rows) => {
+                rows.iter_mut().for_each(|row| row.truncate(self.in_table));
+                text::aligned(&std::mem::take(rows), |_| false, width).into_bytes()
+            }
+            Pending::Csv(writer, _) => std::mem::replace(&mut **writer, csv_writer()).into_inner()?,
+            Pending::Json(bytes) => std::mem::take(bytes),
+        })
     }
 
     pub fn write_to(mut self, sink: &mut Sink) -> Result<()> {
-        sink.write(&self.drain(sink.width))
+        sink.write(&self.drain(sink.width)?)
     }
 }

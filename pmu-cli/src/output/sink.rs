@@ -63,7 +63,7 @@ impl Sink {
             return self.write(bytes);
         }
         for chunk in bytes.chunks(PIPE_CHUNK) {
-            let patience = || if signals.caught().is_some() { Duration::from_millis(200) } else { Duration::MAX };
+            let patience = || if signals.has_caught() { Duration::from_millis(200) } else { Duration::MAX };
             loop {
                 let timeout = patience();
                 if signals.wait(Some(self.file.as_fd()), timeout)? {

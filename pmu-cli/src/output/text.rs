@@ -9,10 +9,9 @@ use textwrap::core::display_width;
 
 const NARROWEST_WRAP: usize = 30;
 
-/// `text` with whatever could steer a terminal spelled out.
+/// `text` with control and direction characters escaped, so that it cannot command a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    // A fold has no early exit, so it is vectorised.
-    if text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte)) || !text.contains(steers) {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || !text.contains(steers) {
         return Cow::Borrowed(text);
     }
     text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()

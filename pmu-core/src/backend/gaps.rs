@@ -47,11 +47,9 @@ impl fmt::Display for Gap {
             Gap::Detached(program) => write!(
                 f,
                 "the kernel stopped following {program} when it started, as it does for a program that is set-user-ID, \
-                 set-group-ID or unreadable, or has capabilities; count on its CPUs instead"
+                 set-group-ID or unreadable, or has capabilities"
             ),
-            Gap::MissedThreads => f.write_str(
-                "the process starts threads faster than they can be attached; start it under pmuctl, or count on CPUs instead",
-            ),
+            Gap::MissedThreads => f.write_str("the process starts threads faster than they can be attached"),
             Gap::MissedExecs => f.write_str(
                 "programs were started or mapped faster than they could be checked, and the kernel does not follow \
                  one that is set-user-ID; if there was none, the counts are whole",

@@ -89,6 +89,35 @@ pub enum Notice {
     MayNeverFire {
         event: String,
     },
+    CommandPinned {
+        cpus: CpuSet,
+    },
+    CommandSetsTime,
+    Passes {
+        count: usize,
+    },
+    NotCalibrated,
+    CalibrationUnread {
+        reason: String,
+    },
+    WatchdogNotStopped {
+        reason: &'static str,
+    },
+    KernelLogsWrites,
+    SamplesClock {
+        reason: &'static str,
+    },
+    PeriodRaised {
+        period: u64,
+    },
+    Imprecise {
+        event: String,
+    },
+    RegionsOnlyTimed,
+    RegionProblem {
+        problem: String,
+    },
+    NoRegions,
 }
 
 impl Notice {
@@ -97,14 +126,29 @@ impl Notice {
         let hint = |id, text: &'static str| Some(Hint::new(id, text));
         match self {
             Notice::NoCounter { clash, .. } => clash.hint(),
+            Notice::Unsupported { reason, .. } => Hint::for_unsupported(reason),
+            Notice::Gap(Gap::Detached(_)) => hint("count-its-cpus", "measure its CPUs instead"),
+            Notice::Gap(Gap::MissedThreads) => {
+                hint("launch-or-count-cpus", "count it from its start, or measure its CPUs")
+            }
             Notice::DamagedJournal { .. } => {
                 hint("check-held-counters", "check whether any counter that it held still runs")
             }
             Notice::RestoredLater { .. } => hint("clear-again", "clear the counters again afterwards"),
             Notice::HostAndGuests { .. } => hint("separate-guests", "only the perf backend tells them apart"),
             Notice::MayNeverFire { .. } => hint("drop-precise", "drop the p if so"),
+            Notice::NotCalibrated => hint("calibrate", "calibrate this machine once"),
+            Notice::KernelLogsWrites => {
+                hint("silence-log", "to stop that, write `on` to /sys/module/msr/parameters/allow_writes")
+            }
+            Notice::NoRegions => hint("mark-regions", "mark them with pmu_core::region or pmuctl_region_begin"),
             _ => None,
         }
+    }
+
+    /// The notice and its hint, as one message for a person.
+    pub fn with_hint(&self) -> String {
+        self.hint().map_or_else(|| self.to_string(), |hint| hint.after(self))
     }
 
     /// One [`Notice::Shared`] for each topology level, such as a cache or node, that `events` count for.
@@ -174,6 +218,31 @@ impl fmt::Display for Notice {
             Notice::HostAndGuests { event } => {
                 write!(f, "{event} counts the host and its guests alike")
             }
+            Notice::CommandPinned { cpus } => write!(
+                f,
+                "the command is pinned to {}, and the msr backend counts the whole CPU: everything that runs there",
+                cpus.phrase()
+            ),
+            Notice::CommandSetsTime => {
+                f.write_str("the simulated CPUs run their own workloads; the command only sets the time")
+            }
+            Notice::Passes { count } => write!(f, "the events make {count} sets, so the command runs once for each"),
+            Notice::NotCalibrated => f.write_str("the estimates of TLB time need the cost of a miss"),
+            Notice::CalibrationUnread { reason } => f.write_str(reason),
+            Notice::WatchdogNotStopped { reason } => write!(f, "stopping the watchdog has no effect here: {reason}"),
+            Notice::KernelLogsWrites => {
+                f.write_str("multiplexing writes registers, for which the kernel logs three lines every 30 s")
+            }
+            Notice::SamplesClock { reason } => write!(f, "{reason}, so cpu-clock is sampled"),
+            Notice::PeriodRaised { period } => {
+                write!(f, "the kernel samples a clock once in {period} ns at most, so that is the period")
+            }
+            Notice::Imprecise { event } => {
+                write!(f, "{event} is not sampled precisely here, so samples may skid past the instruction")
+            }
+            Notice::RegionsOnlyTimed => f.write_str("this machine has no PMU, so regions are only timed"),
+            Notice::RegionProblem { problem } => f.write_str(problem),
+            Notice::NoRegions => f.write_str("the command marked no region"),
             Notice::SampledAs { event, precise } => write!(f, "{event} is sampled as {precise}, which is precise"),
             Notice::MayNeverFire { event } => {
                 write!(f, "{event} is not listed as a precise event, and may give no samples")

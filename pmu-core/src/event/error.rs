@@ -75,6 +75,7 @@ impl EventError {
             EventError::NotInSysfs(_) => {
                 ("list-pmu-terms", "see its events/ and format/ folders in /sys/bus/event_source/devices")
             }
+            EventError::Unusable(reason) => return Hint::for_unsupported(reason),
             _ => return None,
         };
         Some(Hint::new(id, text))

@@ -7,12 +7,13 @@ use event_tables::Catalog;
 
 use super::{Meter, resolve, unusable};
 use crate::backend::perf::{
-    NOT_PER_PROCESS, PlannedEvent, Target, Totals, kernel_mode_denial, open_with_user_mode_fallback, pmu_counts,
+    PlannedEvent, Target, Totals, kernel_mode_denial, open_with_user_mode_fallback, pmu_counts,
 };
 use crate::backend::require_kernel_pmu;
 use crate::cpu::Processor;
 use crate::error::{Absence, Error, Result};
 use crate::event::{Event, KernelEvent, Kind};
+use crate::hint::NOT_PER_PROCESS;
 use crate::machine::{PerfEvent, PerfRequest};
 use crate::snapshot::{Method, State, Tally};
 use crate::sys::perf_event::{Mapping, PerfFile};

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub use formula::{Formula, FormulaError};
 pub use group::{Group, GroupError, Groups};
 pub use selection::Selection;
+pub(crate) use selection::{level_of, optional_event};
 
 /// A metric, bound to one machine's events.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +59,11 @@ impl Metric {
 }
 
 impl Binding {
+    /// Whether it rests on the calibrated cost of a TLB miss.
+    pub(crate) fn needs_calibration(&self) -> bool {
+        self.inputs.contains(&Input::TlbMissCycles)
+    }
+
     /// The positions of the events that it reads.
     pub fn events(&self) -> impl Iterator<Item = usize> + Clone + '_ {
         self.inputs.iter().filter_map(|input| if let Input::Event(position) = input { Some(*position) } else { None })

@@ -134,7 +134,7 @@ impl Recorder {
                         if matches!(error, Error::NoFreeCounter(_)) { file::NO_FREE_COUNTER } else { 0 };
                     let message = &mut self.words[header::MESSAGE..header::LENGTH];
                     message.fill(0);
-                    file::write_text(message, error.to_string().as_bytes());
+                    file::write_text(message, error.with_hint().as_bytes());
                 }
             }
         }

@@ -1,7 +1,8 @@
 //! Columns with nothing to show, which a table for people names in one line instead.
 
 use super::{Row, Sheet};
-use crate::metric::{Input, Metric};
+use crate::metric::Binding;
+use crate::run::evaluate::Schema;
 use crate::snapshot::State;
 
 /// The columns that are unsupported in every row.
@@ -14,43 +15,45 @@ pub struct Folded {
     pub line: String,
 }
 
-fn is_empty(rows: &[Row], column: usize) -> bool {
-    let mut cells = rows.iter().filter_map(|row| *row.cells.get(column)?).peekable();
-    cells.peek().is_some() && cells.all(|cell| cell.state == State::Unsupported)
-}
-
-impl Sheet {
-    /// Whether a calibration is all that the column lacks.
-    fn awaits_calibration(&self, column: usize, rows: &[Row]) -> bool {
-        let metric = column.checked_sub(self.events.len()).and_then(|at| self.metrics.get(at));
-        let mut bindings = metric.into_iter().flat_map(|metric| &metric.bindings).flatten();
-        self.tlb_miss_cycles.is_none()
-            && bindings.any(|binding| {
-                binding.inputs.contains(&Input::TlbMissCycles) && !binding.events().any(|event| is_empty(rows, event))
-            })
-    }
-
-    /// The metrics that some of `rows` support.
-    pub fn supported_metrics(&self, rows: &[Row]) -> Vec<Metric> {
-        let columns = (self.events.len()..).zip(&self.metrics);
-        columns.filter(|(column, _)| !is_empty(rows, *column)).map(|(_, metric)| metric.clone()).collect()
-    }
-
-    /// What to fold of `rows`. Nothing is, if no column would be left.
-    pub fn folded(&self, rows: &[Row]) -> Folded {
-        let names: Vec<&str> = self.names().collect();
-        let shown = (0..names.len()).filter(|&column| self.events.get(column).is_none_or(|event| event.shown));
-        let (columns, kept): (Vec<usize>, Vec<usize>) = shown.partition(|&column| is_empty(rows, column));
+impl Folded {
+    /// What to fold of the `shown` columns. Nothing is, if no column would be left.
+    pub(crate) fn of<'a>(
+        schema: &impl Schema,
+        shown: impl Iterator<Item = (usize, &'a str)>,
+        is_unsupported: impl Fn(usize) -> bool,
+    ) -> Folded {
+        let (folded, kept): (Vec<_>, Vec<_>) = shown.partition(|&(column, _)| is_unsupported(column));
         if kept.is_empty() {
             return Folded::default();
         }
-        let (waiting, lacking): (Vec<usize>, _) =
-            columns.iter().partition(|&&column| self.awaits_calibration(column, rows));
-        let parts = [("Unsupported until `pmuctl calibrate` has run", waiting), ("Unsupported here", lacking)];
-        let sentence = |(start, columns): &(&str, Vec<usize>)| {
-            format!("{start}: {}.", columns.iter().map(|&column| names[column]).collect::<Vec<_>>().join(", "))
+        let lacks_only_calibration = |binding: &Binding| {
+            binding.needs_calibration() && schema.tlb_miss_cycles().is_none() && !binding.events().any(&is_unsupported)
         };
-        let sentences: Vec<String> = parts.iter().filter(|(_, columns)| !columns.is_empty()).map(sentence).collect();
-        Folded { columns, line: sentences.join(" ") }
+        let awaits_calibration = |&&(column, _): &&(usize, &str)| {
+            let metric = column.checked_sub(schema.event_count()).and_then(|at| schema.metrics().get(at));
+            metric.into_iter().flat_map(|metric| &metric.bindings).flatten().any(lacks_only_calibration)
+        };
+        let (waiting, lacking): (Vec<_>, Vec<_>) = folded.iter().partition(awaits_calibration);
+        let mut sentences = Vec::new();
+        for (start, columns) in
+            [("Unsupported until `pmuctl calibrate` has run", waiting), ("Unsupported here", lacking)]
+        {
+            if !columns.is_empty() {
+                let names: Vec<&str> = columns.iter().map(|(_, name)| *name).collect();
+                sentences.push(format!("{start}: {}.", names.join(", ")));
+            }
+        }
+        Folded { columns: folded.iter().map(|(column, _)| *column).collect(), line: sentences.join(" ") }
+    }
+}
+
+impl Sheet {
+    /// What to fold of `rows`. Nothing is, if no column would be left.
+    pub fn folded(&self, rows: &[Row]) -> Folded {
+        let is_shown = |(column, _): &(usize, &str)| self.events.get(*column).is_none_or(|event| event.shown);
+        Folded::of(self, self.names().enumerate().filter(is_shown), |column| {
+            let mut cells = rows.iter().filter_map(|row| *row.cells.get(column)?).peekable();
+            cells.peek().is_some() && cells.all(|cell| cell.state == State::Unsupported)
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! From a snapshot to rows of numbers: totals, metrics, and the state of each.
+//! Rows for a [`Snapshot`], as the screen and recordings have them. [`Run`](crate::Run) does the same
+//! arithmetic for counts of any scope.
 
 mod folded;
 
@@ -10,19 +11,21 @@ use serde::{Deserialize, Serialize};
 pub use folded::Folded;
 
 use crate::cpu::{Cpu, CpuSet, Processor};
-use crate::event::Kind;
 use crate::machine::{Level, Machine};
-use crate::metric::{Binding, Input, Metric, Selection};
-use crate::snapshot::{Method, Reading, Snapshot, Source, State};
+use crate::metric::{Metric, Selection, level_of};
+use crate::run::evaluate::{self, Evaluated, Schema};
+use crate::run::{Description, EventId, EventInfo, Interval, Scope, Topology};
+use crate::snapshot::{Method, Snapshot, Source, State};
 
-/// Everything needed to turn snapshots into rows, on any machine.
+/// The schema of a report: the events, metrics and CPU topology that turn snapshots into rows.
+#[doc(alias = "schema")]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sheet {
     /// The counted events, in the order of the readings' `event`.
     pub events: Vec<EventColumn>,
     /// The metrics. Their cells follow the events' in each row.
     pub metrics: Vec<Metric>,
-    /// Where each CPU sits. A CPU that is left out is of the first core type, alone in its core.
+    /// The topology. A CPU that is left out is of the first core type, alone in its core.
     pub seats: BTreeMap<Cpu, Seat>,
     /// The names of the core types.
     pub core_types: Vec<String>,
@@ -41,7 +44,8 @@ pub struct EventColumn {
     pub shown: bool,
 }
 
-/// Where a CPU sits in the machine.
+/// A CPU's place in the topology.
+#[doc(alias = "topology")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seat {
     /// Its socket.
@@ -132,80 +136,54 @@ pub struct Row {
     pub cells: Vec<Option<Cell>>,
 }
 
-/// The readings of one CPU or process, in event order.
-type Member<'a> = &'a [Reading];
+impl Schema for Sheet {
+    fn event_count(&self) -> usize {
+        self.events.len()
+    }
 
-fn reading<'a>(member: Member<'a>, event: usize) -> Option<&'a Reading> {
-    member
-        .get(event)
-        .filter(|reading| reading.event == event)
-        .or_else(|| member.iter().find(|reading| reading.event == event))
-}
+    fn scale(&self, event: EventId) -> f64 {
+        self.events.get(event.0).map_or(1.0, |column| column.scale)
+    }
 
-fn cell_of(&Reading { tally, source, method, .. }: &Reading) -> Cell {
-    Cell { value: tally.value().map(Number::Count), state: tally.state(), source, method, coverage: tally.coverage() }
-}
+    fn level(&self, _event: EventId) -> Option<Level> {
+        None
+    }
 
-/// A cell with no value yet, in the worst state of `readings`.
-fn blend<'a>(readings: impl Iterator<Item = &'a Reading>) -> Option<Cell> {
-    let cells = readings.map(|reading| Cell { value: None, ..cell_of(reading) });
-    cells.reduce(|sum, cell| Cell {
-        state: sum.state.max(cell.state),
-        method: sum.method.max(cell.method),
-        coverage: sum.coverage.min(cell.coverage),
-        ..sum
-    })
-}
+    fn metrics(&self) -> &[Metric] {
+        &self.metrics
+    }
 
-fn total(members: &[Member<'_>], event: usize) -> Option<Cell> {
-    if let [only] = members { reading(only, event).map(cell_of) } else { sum(members, event) }
-}
+    fn tlb_miss_cycles(&self) -> Option<f64> {
+        self.tlb_miss_cycles
+    }
 
-#[inline(never)]
-fn sum(members: &[Member<'_>], event: usize) -> Option<Cell> {
-    let readings = || members.iter().filter_map(|member| reading(member, event));
-    let Some(cell) = blend(readings().filter(|reading| reading.tally.value().is_some())) else {
-        return blend(readings());
-    };
-    let is_partial = readings().any(|reading| reading.tally.value().is_none());
-    let state = if is_partial { State::AtLeast } else { cell.state };
-    // What is extrapolated is no lower bound.
-    let part = |Reading { tally, .. }: &Reading| {
-        tally.value().map(|value| if state == State::AtLeast { tally.count } else { value })
-    };
-    Some(Cell { value: Some(Number::Count(readings().filter_map(part).fold(0, u64::saturating_add))), state, ..cell })
+    fn core_type(&self, cpu: Cpu) -> usize {
+        self.seat(cpu).core_type
+    }
+
+    fn domain(&self, cpu: Cpu, level: Level) -> Option<u32> {
+        Some(if level == Level::Package { self.seat(cpu).socket } else { self.seat(cpu).core })
+    }
+
+    fn topology(&self) -> Option<&Topology> {
+        None
+    }
 }
 
 impl Sheet {
-    /// The sheet for `selection`, whose events a backend counts under `names`.
+    /// The sheet for `selection`, whose events a backend counts under `names`. A metric whose inputs
+    /// count for parts of different sizes, such as a node and a CPU, is unsupported in it.
     pub fn new(selection: &Selection, names: &[String], processor: &Processor) -> Sheet {
-        // With no metrics, the backend may have left events out, or be showing `program`'s.
-        let is_as_selected = selection.events.len() == names.len();
-        let column = |(position, name): (usize, &String)| EventColumn {
-            name: name.clone(),
-            scale: match selection.events.get(position).filter(|_| is_as_selected).map(|event| &event.kind) {
-                Some(Kind::Kernel(terms)) => terms.first().map_or(1.0, |term| term.scale),
-                _ => 1.0,
-            },
-            shown: !is_as_selected || selection.shown.contains(&position),
-        };
-        let pmus = processor.pmus();
-        let type_name = |(position, pmu): (usize, &crate::pmu::Pmu)| {
-            let is_repeat = pmus[..position].iter().any(|earlier| earlier.core_type_name() == pmu.core_type_name());
-            format!("{}{}", if is_repeat { "LP-" } else { "" }, pmu.core_type_name().unwrap_or("cores"))
-        };
-        let hybrid_cpus = pmus
-            .iter()
-            .enumerate()
-            .skip(1)
-            .flat_map(|(core_type, pmu)| pmu.cpus.iter().map(move |cpu| (cpu, core_type)));
-        Sheet {
-            events: names.iter().enumerate().map(column).collect(),
-            metrics: selection.metrics.clone(),
-            seats: hybrid_cpus.map(|(cpu, core_type)| (cpu, Seat { socket: 0, core: cpu.0, core_type })).collect(),
-            core_types: pmus.iter().enumerate().map(type_name).collect(),
-            tlb_miss_cycles: None,
+        let mut description = Description::of(selection, processor);
+        if selection.events.len() == names.len() {
+            for ((info, event), name) in description.events.iter_mut().zip(&selection.events).zip(names) {
+                (info.name, info.level) = (name.clone(), level_of(processor, event));
+            }
+            return description.sheet();
         }
+        // The backend has left events out, or counts those that were programmed earlier.
+        description.events = names.iter().map(|name| EventInfo::named(name)).collect();
+        Sheet { metrics: std::mem::take(&mut description.metrics), ..description.sheet() }
     }
 
     /// Looks up the sockets and cores of `cpus`, which only rows for those need.
@@ -247,96 +225,17 @@ impl Sheet {
 
     /// The rows of `snapshot`, in order.
     pub fn rows(&self, snapshot: &Snapshot, grouping: Grouping) -> Vec<Row> {
-        let mut rows = Vec::new();
-        self.replace_rows(&mut rows, snapshot, grouping);
-        rows
-    }
-
-    /// As [`Self::rows`], in the memory of earlier ones.
-    pub fn replace_rows(&self, rows: &mut Vec<Row>, snapshot: &Snapshot, grouping: Grouping) {
-        let subject = |member: Member<'_>| match (member[0].cpu, grouping) {
-            (_, Grouping::All) => Subject::All,
-            (None, _) => Subject::Process,
-            (Some(cpu), Grouping::Cpu) => Subject::Cpu(cpu),
-            (Some(cpu), Grouping::Core) => Subject::Core(self.seat(cpu).core),
-            (Some(cpu), Grouping::Socket) => Subject::Socket(self.seat(cpu).socket),
-            (Some(cpu), Grouping::CoreType) => Subject::CoreType(self.seat(cpu).core_type),
+        let row = |Evaluated { scope, cells, .. }| {
+            let subject = match scope {
+                Scope::Cpu(cpu) => Subject::Cpu(cpu),
+                Scope::Domain(Level::Package, socket) => Subject::Socket(socket),
+                Scope::Domain(_, core) => Subject::Core(core),
+                Scope::CoreType(core_type) => Subject::CoreType(core_type),
+                Scope::All => Subject::All,
+                _ => Subject::Process,
+            };
+            Row { subject, cells }
         };
-        let mut count = 0;
-        let mut add = |members: &[Member<'_>]| {
-            if count == rows.len() {
-                rows.push(Row { subject: Subject::All, cells: Vec::new() });
-            }
-            let row = &mut rows[count];
-            row.subject = subject(members[0]);
-            row.cells.clear();
-            row.cells.extend((0..self.events.len()).map(|event| total(members, event)));
-            for metric in &self.metrics {
-                row.cells.push(self.metric(metric, members, snapshot.span.as_secs_f64()));
-            }
-            count += 1;
-        };
-        let members = snapshot.readings.chunk_by(|left, right| left.cpu == right.cpu);
-        if grouping == Grouping::Cpu {
-            members.for_each(|member| add(&[member]));
-        } else {
-            let mut members: Vec<Member<'_>> = members.collect();
-            members.sort_by_key(|member| subject(member));
-            members.chunk_by(|left, right| subject(left) == subject(right)).for_each(add);
-        }
-        rows.truncate(count);
-    }
-
-    /// How `metric` is computed for a member. A process may have run on any core type.
-    fn binding<'a>(&self, metric: &'a Metric, member: Member<'_>) -> Option<&'a Binding> {
-        match member[0].cpu {
-            Some(cpu) => metric.bindings.get(self.seat(cpu).core_type)?.as_ref(),
-            None => metric.joint(),
-        }
-    }
-
-    fn metric(&self, metric: &Metric, members: &[Member<'_>], seconds: f64) -> Option<Cell> {
-        let unsupported =
-            || blend(members[0].iter().take(1)).map(|cell| Cell { state: State::Unsupported, coverage: 1.0, ..cell });
-        let mut bindings = members.iter().filter_map(|member| self.binding(metric, member));
-        let binding = bindings.next().filter(|&first| bindings.all(|other| other == first)).or(metric.joint());
-        let Some(binding) = binding else { return unsupported() };
-        let is_calibrated = binding.inputs.contains(&Input::TlbMissCycles);
-        if is_calibrated && self.tlb_miss_cycles.is_none() {
-            return unsupported();
-        }
-        let inputs = |member| binding.events().filter_map(move |event| reading(member, event));
-        // A CPU that lacks one input is left out of all, so that a ratio compares like with like.
-        let holders = || members.iter().copied().filter(|member| inputs(member).count() == binding.events().count());
-        let is_sound = |member: &Member<'_>| {
-            self.binding(metric, member).is_some()
-                && binding
-                    .events()
-                    .all(|event| reading(member, event).is_some_and(|reading| reading.tally.value().is_some()))
-        };
-        let sound = || holders().filter(is_sound);
-        let of_no_event = || unsupported().map(|cell| Cell { state: State::Ok, ..cell });
-        let cell = if binding.events().next().is_none() { of_no_event() } else { blend(sound().flat_map(inputs)) };
-        let Some(cell) = cell else { return blend(holders().flat_map(inputs)) };
-        let value = |input: &Input| match *input {
-            Input::Event(event) => {
-                let counts = sound().filter_map(|member| reading(member, event)?.tally.value());
-                counts.map(|count| count as f64).sum::<f64>()
-                    * self.events.get(event).map_or(1.0, |column| column.scale)
-            }
-            Input::Seconds => seconds,
-            Input::CpuSeconds => sound()
-                .filter_map(|member| inputs(member).next().or(member.first()))
-                .map(|reading| reading.tally.enabled as f64 / 1e9)
-                .sum(),
-            Input::TlbMissCycles => self.tlb_miss_cycles.unwrap_or(0.0),
-        };
-        let floor = match (sound().count() < holders().count(), is_calibrated) {
-            (true, _) => State::AtLeast,
-            (false, true) => State::Estimate,
-            (false, false) => State::Ok,
-        };
-        let values: Vec<f64> = binding.inputs.iter().map(value).collect();
-        Some(Cell { value: binding.formula.evaluate(&values).map(Number::Real), state: cell.state.max(floor), ..cell })
+        evaluate::rows(self, &Interval::of_plain_snapshot(snapshot), grouping).into_iter().map(row).collect()
     }
 }

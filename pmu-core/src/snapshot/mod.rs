@@ -18,7 +18,7 @@ pub enum State {
     /// Counted throughout.
     #[default]
     Ok,
-    /// Shared a counter in turns, and was extrapolated.
+    /// Was multiplexed with other events, and is extrapolated.
     Scaled,
     /// It rests on a calibrated cost or rate.
     Estimate,
@@ -110,6 +110,7 @@ impl Method {
 }
 
 /// What one event counted over some time.
+#[doc(alias = "count")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     /// The events seen.
@@ -118,7 +119,7 @@ pub struct Tally {
     pub enabled: u64,
     /// The nanoseconds of those during which it had a counter.
     pub running: u64,
-    /// The worst that befell the counter. Scaling shows in the two times instead.
+    /// The counter's worst fault. Multiplexing shows in the two times instead.
     pub condition: State,
 }
 
@@ -136,7 +137,7 @@ impl Tally {
         self.condition = self.condition.max(later.condition);
     }
 
-    /// Adds another term of the same event. Terms that took different turns get the lesser coverage.
+    /// Adds another term of the same event. Terms that were multiplexed apart get the lesser coverage.
     pub(crate) fn plus_term(self, term: Tally) -> Tally {
         let (least, other) = if term.coverage() < self.coverage() { (term, self) } else { (self, term) };
         let share = if least.coverage() < other.coverage() { least.coverage() / other.coverage() } else { 1.0 };
@@ -169,7 +170,7 @@ impl Tally {
         self.condition.max(if self.running < self.enabled { State::Scaled } else { State::Ok })
     }
 
-    /// The count, extrapolated if it is [`State::Scaled`]. An event whose turn never came has none.
+    /// The count, extrapolated if it is [`State::Scaled`]. An event that never got a counter has none.
     pub fn value(&self) -> Option<u64> {
         match self.state() {
             State::Scaled if self.running < self.enabled => {

@@ -13,6 +13,7 @@ mod linux;
 mod msr_device;
 pub(crate) mod perf_event;
 mod perf_users;
+pub mod process;
 pub(crate) mod procfs;
 mod shared_words;
 mod signals;

@@ -39,6 +39,11 @@ pub(crate) fn has_ended(pid: i32) -> bool {
     }
 }
 
+pub(crate) fn task_name(pid: i32) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned())
+}
+
 pub(crate) fn max_sample_rate() -> Option<u64> {
     fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").ok()?.trim().parse().ok()
 }

@@ -115,8 +115,9 @@ impl<W: Write> Recorder<W> {
             }
         })?;
         for gap in self.sampler.take_gaps() {
-            self.output.writer.write(&Record::Gap(gap.to_string()))?;
-            self.caveats.push(gap.to_string());
+            let caveat = gap.with_hint();
+            self.output.writer.write(&Record::Gap(caveat.clone()))?;
+            self.caveats.push(caveat);
         }
         self.output.writer.flush()
     }

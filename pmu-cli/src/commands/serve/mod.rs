@@ -10,13 +10,13 @@ mod listener;
 mod page;
 mod privilege;
 mod sampler;
-mod sums;
 mod textfile;
 
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
 
@@ -73,9 +73,9 @@ fn start_sampler(channel: OwnedFd) -> Result<Child> {
     command.spawn().context("cannot start the sampler")
 }
 
-fn hang_up_on_signal(signals: Signals, channel: Channel) -> Result<()> {
+fn hang_up_on_signal(signals: Arc<Signals>, channel: Channel) -> Result<()> {
     thread::Builder::new().spawn(move || {
-        while signals.caught().is_none() && signals.sleep(Duration::MAX).is_ok() {}
+        while !signals.has_caught() && signals.sleep(Duration::MAX).is_ok() {}
         channel.hang_up();
     })?;
     Ok(())

@@ -5,16 +5,16 @@ use std::fmt;
 use std::time::Duration;
 
 use pmu_core::cpu::{Cpu, Processor};
+use pmu_core::run::{Total, Totals};
 use pmu_core::sheet::{Grouping, Number, Sheet, Subject};
-use pmu_core::snapshot::{Snapshot, Source};
+use pmu_core::snapshot::{Source, State};
+use pmu_core::{Run, Scope};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-
-use super::sums::{Fate, Stretch, Sums};
 
 type Labels = Vec<(&'static str, String)>;
 type Series = Vec<(Labels, Number)>;
@@ -50,9 +50,9 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 pub struct Page<'a> {
     pub processor: &'a Processor,
     pub sheet: &'a Sheet,
-    pub sums: &'a Sums,
+    pub totals: &'a Totals,
     /// The last interval, and when it ended, since the Unix epoch.
-    pub last: &'a Snapshot,
+    pub last: &'a Run,
     pub time: Duration,
 }
 
@@ -69,22 +69,23 @@ impl Page<'_> {
     fn families(&self) -> [Family; 8] {
         let counter = |name, help, series| Family { name, help, kind: MetricType::Counter, series };
         let gauge = |name, help, series| Family { name, help, kind: MetricType::Gauge, series };
-        let count_if = |is_wanted: bool, stretch: &Stretch| stretch.count.filter(|_| is_wanted).map(Number::Count);
+        let is_exact = |total: &Total<'_>| total.state() == Some(State::Ok);
+        let count = |total: &Total<'_>| total.count().map(Number::Count);
         [
             counter(
                 "pmuctl_events",
                 "Events in the intervals that were counted exactly.",
-                self.stretches(false, |fate, stretch| count_if(fate == Fate::EXACT, stretch)),
+                self.totals(false, |total| if is_exact(total) { count(total) } else { None }),
             ),
             counter(
                 "pmuctl_inexact_events",
                 "Events in other intervals: extrapolated if scaled, a lower bound if at-least.",
-                self.stretches(true, |fate, stretch| count_if(fate != Fate::EXACT, stretch)),
+                self.totals(true, |total| if is_exact(total) { None } else { count(total) }),
             ),
             counter(
                 "pmuctl_event_seconds",
                 "Time that the event has spent in each state.",
-                self.stretches(true, |_, stretch| Some(Number::Real(stretch.time.as_secs_f64()))),
+                self.totals(true, |total| Some(Number::Real(total.time().as_secs_f64()))),
             ),
             gauge(
                 "pmuctl_cpu_metric",
@@ -110,43 +111,41 @@ impl Page<'_> {
         ]
     }
 
-    /// A series for each stretch that has a `value`.
-    fn stretches(&self, names_state: bool, value: impl Fn(Fate, &Stretch) -> Option<Number>) -> Series {
+    /// A series for each total that has a `value`.
+    fn totals(&self, names_state: bool, value: impl Fn(&Total<'_>) -> Option<Number>) -> Series {
         let mut series = Series::new();
-        for (&(cpu, event), history) in &self.sums.0 {
-            for (&fate, stretch) in &history.stretches {
-                let Some(value) = value(fate, stretch) else { continue };
-                let name = &self.sheet.events[event].name;
-                let mut labels =
-                    labels([("cpu", &cpu.to_string()), ("event", name), ("source", history.source.name())]);
-                labels.extend(names_state.then(|| ("state", fate.name().to_owned())));
-                series.push((labels, value));
+        for total in self.totals.iter() {
+            let Some(value) = value(&total) else { continue };
+            let mut labels = labels([
+                ("cpu", &total.cpu().to_string()),
+                ("event", total.event()),
+                ("source", total.source().name()),
+            ]);
+            if names_state {
+                labels.push(("state", total.state().map_or("waiting", State::name).to_owned()));
             }
+            series.push((labels, value));
         }
         series
     }
 
     fn metrics(&self, grouping: Grouping) -> Series {
-        let mut series = Series::new();
-        for row in self.sheet.rows(self.last, grouping) {
-            for (metric, cell) in self.sheet.metrics.iter().zip(&row.cells[self.sheet.events.len()..]) {
-                let Some((cell, value)) = cell.and_then(|cell| Some((cell, cell.value?))) else { continue };
-                let mut all = Labels::new();
-                all.extend((row.subject != Subject::All).then(|| ("cpu", self.sheet.label(row.subject))));
-                all.extend(labels([
-                    ("metric", &metric.name),
-                    ("source", cell.source.name()),
-                    ("state", cell.state.name()),
-                ]));
-                series.push((all, value));
+        let (mut series, report) = (Series::new(), self.last.report(grouping));
+        for (row, column, value) in report.values().filter(|(_, column, _)| column.is_metric()) {
+            let Some(number) = value.number() else { continue };
+            let mut labels =
+                labels([("metric", column.name()), ("source", value.source().name()), ("state", value.state().name())]);
+            if *row.scope() != Scope::All {
+                labels.insert(0, ("cpu", report.label(row.scope())));
             }
+            series.push((labels, number));
         }
         series
     }
 
     fn cpus(&self) -> Series {
-        let cpus: BTreeSet<Cpu> = self.sums.0.keys().map(|&(cpu, _)| cpu).collect();
-        let is_simulated = self.sums.0.values().any(|history| history.source == Source::Simulated);
+        let cpus: BTreeSet<Cpu> = self.totals.iter().map(|total| total.cpu()).collect();
+        let is_simulated = self.totals.iter().any(|total| total.source() == Source::Simulated);
         let info = |cpu: Cpu| {
             let seat = self.sheet.seat(cpu);
             let mut labels = labels([
@@ -156,7 +155,9 @@ impl Page<'_> {
                 ("core_type", &self.sheet.label(Subject::CoreType(seat.core_type))),
                 ("microarchitecture", &self.processor.pmus()[seat.core_type].microarchitecture),
             ]);
-            labels.extend(is_simulated.then(|| ("source", "simulated".to_owned())));
+            if is_simulated {
+                labels.push(("source", "simulated".to_owned()));
+            }
             (labels, Number::Count(1))
         };
         cpus.into_iter().map(info).collect()

@@ -5,15 +5,15 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, raise};
+use pmu_core::measure::{Counting, Progress};
+use pmu_core::run::Totals;
 
 use super::channel::Channel;
 use super::page::Page;
 use super::privilege;
-use super::sums::Sums;
 use crate::args::{Common, Serve};
 use crate::host::Host;
-use crate::live::Live;
-use crate::output::note;
+use crate::measuring;
 use crate::signals::Signals;
 
 /// The first interval is short, so that there is a page to serve at once.
@@ -27,16 +27,15 @@ pub fn run(common: &Common, args: &Serve) -> Result<()> {
 
     // Before any thread starts, since each inherits what this one has then.
     privilege::keep_for_starting(&**host.machine()?)?;
-    let mut live = Live::start(&host, &args.all_counted(), args.interval.min(FIRST_INTERVAL))?;
-    let sampled = privilege::keep_for_sampling()
-        .and_then(|()| end_on_hang_up(channel.try_clone()?))
-        .and_then(|()| sample(&host, &mut live, args.interval, &channel, &signals));
-    let finished = live.finish();
-    live.take_notices().iter().for_each(note);
-    finished.and(sampled)
+    let measurement = measuring::measurement(&host, measuring::cpus(common), &args.all_events())?;
+    let mut counting = measurement.interval(args.interval).signals(signals.clone()).start()?;
+    counting.shorten_first_interval(FIRST_INTERVAL);
+    privilege::keep_for_sampling()?;
+    end_on_hang_up(channel.try_clone()?)?;
+    send_pages(&host, counting, &channel, &signals)
 }
 
-/// So even a SIGKILL to the other process restores the registers.
+/// Ends this process when the other one dies, so that even a SIGKILL to that restores the registers.
 fn end_on_hang_up(channel: Channel) -> Result<()> {
     thread::Builder::new().spawn(move || {
         channel.await_hang_up();
@@ -45,22 +44,19 @@ fn end_on_hang_up(channel: Channel) -> Result<()> {
     Ok(())
 }
 
-fn sample(host: &Host<'_>, live: &mut Live, interval: Duration, channel: &Channel, signals: &Signals) -> Result<()> {
-    let mut sums = Sums::default();
-    let mut is_first = true;
-    while signals.caught().is_none() {
-        live.take_notices().iter().for_each(note);
-        signals.sleep(live.due_in())?;
-        let Some(snapshot) = live.advance()? else { continue };
-        if std::mem::take(&mut is_first) {
-            let cpus = snapshot.readings.iter().filter_map(|reading| reading.cpu).collect();
-            live.sheet.locate(&**host.machine()?, &cpus);
-            live.set_interval(interval);
+fn send_pages(host: &Host<'_>, counting: Counting, channel: &Channel, signals: &Signals) -> Result<()> {
+    let (mut totals, sheet) = (Totals::default(), counting.sheet());
+    counting.follow(|progress| {
+        match progress {
+            Progress::Notices(notices) => measuring::tell(host, notices),
+            Progress::Interval(last) => {
+                totals.add(last);
+                let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                let page = Page { processor: &host.processor, sheet: &sheet, totals: &totals, last, time };
+                channel.send(&page.render()?, || signals.has_caught())?;
+            }
+            _ => {}
         }
-        sums.add(&snapshot);
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let page = Page { processor: &host.processor, sheet: &live.sheet, sums: &sums, last: &snapshot, time };
-        channel.send(&page.render()?, || signals.caught().is_some())?;
-    }
-    Ok(())
+        Ok(())
+    })
 }

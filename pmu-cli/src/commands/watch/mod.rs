@@ -1,20 +1,32 @@
 //! `pmuctl watch`: on the screen, or as a block, CSV or JSON for each interval.
 
+mod feed;
+mod recording;
 mod replay;
-mod watched;
+
+use std::sync::Arc;
 
 use anyhow::Result;
-use pmu_core::Error;
+use pmu_core::measure::{Counting, Progress};
+use pmu_core::{Error, Grouping, Measurement, Run};
 use pmu_view::screen::{self, Ending, Feed};
 
-use crate::args::{Common, Counted, Format, Watch};
+use crate::args::{Common, EventArgs, Format, Watch};
 use crate::host::Host;
-use crate::live::Live;
-use crate::output::{CountWriter, Counts, Sink, note};
+use crate::output::{CountWriter, Sink, note};
 use crate::signals::Signals;
-use watched::Watched;
+use crate::{hints, measuring};
+use feed::LiveFeed;
+use recording::Recording;
 
 const WITHOUT_PMU: &str = "page-faults,major-faults,context-switches,cpu-migrations";
+
+/// Where and how the intervals are shown.
+pub struct Display<'a> {
+    pub host: &'a Host<'a>,
+    pub sink: Sink,
+    pub signals: Arc<Signals>,
+}
 
 pub fn run(common: &Common, args: &Watch) -> Result<()> {
     if let Some(path) = &args.replay {
@@ -22,37 +34,70 @@ pub fn run(common: &Common, args: &Watch) -> Result<()> {
     }
     let host = Host::open(common)?;
     host.note_missing_table();
-    let sink = Sink::open(common)?;
-    let signals = Signals::catch()?;
-    let (counted, interval) = (args.all_counted(), args.timing.interval_or_default());
-    let is_for_a_person = sink.width.is_some() && common.format == Format::Table && !host.is_simulated();
-    match Live::start(&host, &counted, interval) {
-        Err(error) if is_for_a_person && matches!(error.downcast_ref(), Some(Error::NoPmu(_))) => {
-            let events = vec![WITHOUT_PMU.to_owned()];
-            let args = Watch { bare_events: events, counted: Counted::default(), ..args.clone() };
+    let display = Display { host: &host, sink: Sink::open(common)?, signals: Signals::catch()? };
+    let is_for_a_person = display.sink.width.is_some() && common.format == Format::Table && !host.is_simulated();
+    match display.measurement(args)?.start() {
+        Err(error @ Error::NoPmu(_)) if is_for_a_person => {
+            let args =
+                Watch { bare_events: vec![WITHOUT_PMU.to_owned()], counted: EventArgs::default(), ..args.clone() };
             // If that fails too, the missing PMU is still the thing to know.
-            let Ok(mut live) = Live::start(&host, &args.all_counted(), interval) else { return Err(error) };
-            let error = crate::hints::error(&error);
-            live.add_notice(format!("only the kernel's own events can be shown, and no cache or TLB miss: {error}"));
-            show(&host, &args, live, sink, &signals)
+            let Ok(counting) = display.measurement(&args)?.start() else { return Err(error.into()) };
+            let cause = hints::library(&error);
+            let notice = format!("only the kernel's own events can be shown, and no cache or TLB miss: {cause}");
+            display.show(&args, counting, Some(notice))
         }
-        live => show(&host, args, live?, sink, &signals),
+        counting => display.show(args, counting?, None),
     }
 }
 
-/// Shows each interval until the count is reached, the user quits or a signal comes, and then restores.
-pub fn show(host: &Host<'_>, args: &Watch, live: Live, mut sink: Sink, signals: &Signals) -> Result<()> {
-    let is_on_screen = wants_screen(host.common, args);
-    let mut watched = Watched::new(host, args, live, signals, is_on_screen)?;
-    if !is_on_screen {
-        let printed = print(host.common, args, &mut watched, &mut sink, signals);
-        // A closed pipe is no reason to leave a recording without its end.
-        return watched.finish().and(printed);
+impl Display<'_> {
+    pub fn measurement(&self, args: &Watch) -> Result<Measurement> {
+        let measurement = measuring::measurement(self.host, measuring::cpus(self.host.common), &args.all_events())?;
+        let measurement = measurement.interval(args.timing.interval_or_default()).signals(self.signals.clone());
+        Ok(measuring::timed(measurement, args.timing))
     }
-    let ending = screen::run(&mut watched, args.timing.count);
-    // Before anything is printed, since that waits for the terminal.
-    watched.finish()?;
-    print_ending(host.common, &watched, ending?, &mut sink)
+
+    /// Shows `notice`, then each interval until the count is reached, the user quits or a signal comes,
+    /// and then restores.
+    pub fn show(mut self, args: &Watch, counting: Counting, notice: Option<String>) -> Result<()> {
+        let create = |path| Recording::create(self.host, path, &counting.sheet());
+        let mut recording = args.record.as_deref().map(create).transpose()?;
+        if !wants_screen(self.host.common, args) {
+            let printed = self.print(counting, recording.as_mut(), notice);
+            // A closed pipe is no reason to leave a recording without its end.
+            return recording.map_or(Ok(()), Recording::finish).and(printed);
+        }
+        let mut feed = LiveFeed::new(self.host, args, counting, recording, &self.signals);
+        feed.collect_notices(notice)?;
+        let ending = screen::run(&mut feed, args.timing.count);
+        // Before anything is printed, since that waits for the terminal.
+        feed.finish()?;
+        print_ending(self.host.common, &feed, ending?, &mut self.sink)
+    }
+
+    fn print(
+        &mut self,
+        counting: Counting,
+        mut recording: Option<&mut Recording>,
+        notice: Option<String>,
+    ) -> Result<()> {
+        let (mut writer, sheet) = (CountWriter::new(self.host.common, Grouping::Cpu), counting.sheet());
+        let tell = |recording: &mut Option<&mut Recording>, notice: String| {
+            note(&notice);
+            recording.iter_mut().try_for_each(|recording| recording.notice(&notice))
+        };
+        notice.into_iter().try_for_each(|notice| tell(&mut recording, notice))?;
+        counting.follow(|progress| match progress {
+            Progress::Notices(notices) => {
+                notices.iter().try_for_each(|notice| tell(&mut recording, measuring::wording(self.host, notice)))
+            }
+            Progress::Interval(run) => {
+                recording.iter_mut().try_for_each(|recording| recording.push(&sheet, &run.to_snapshot()))?;
+                self.sink.write_unless_stopped(&writer.format(run)?, &self.signals)
+            }
+            _ => Ok(()),
+        })
+    }
 }
 
 fn wants_screen(common: &Common, args: &Watch) -> bool {
@@ -70,20 +115,5 @@ fn print_ending(common: &Common, feed: &impl Feed, ending: Ending, sink: &mut Si
     }
     ending.notices.iter().for_each(note);
     let Some(last) = ending.last else { return Ok(()) };
-    sink.write(&CountWriter::new(common).format(&Counts::per_cpu(feed.sheet(), &last))?)
-}
-
-fn print(common: &Common, args: &Watch, watched: &mut Watched<'_>, sink: &mut Sink, signals: &Signals) -> Result<()> {
-    let mut writer = CountWriter::new(common);
-    let mut remaining = args.timing.count.unwrap_or(u64::MAX);
-    while remaining > 0 && !watched.should_stop() {
-        watched.take_notices().iter().for_each(note);
-        signals.sleep(watched.due_in())?;
-        if let Some(snapshot) = watched.advance()? {
-            sink.write_unless_stopped(&writer.format(&Counts::per_cpu(watched.sheet(), &snapshot))?, signals)?;
-            remaining -= 1;
-        }
-    }
-    watched.take_notices().iter().for_each(note);
-    Ok(())
+    sink.write(&CountWriter::new(common, Grouping::Cpu).format(&Run::of_snapshot(feed.sheet(), &last))?)
 }

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
+use pmu_core::{Grouping, Run};
 use pmu_view::screen::{self, Replay};
 
 use super::{print_ending, wants_screen};
 use crate::args::{Common, Watch};
 use crate::input::{bad_file, open_recording};
-use crate::output::{CountWriter, Counts, Sink, note};
+use crate::output::{CountWriter, Sink, note};
 use crate::signals::Signals;
 
 pub fn run(common: &Common, args: &Watch, path: &Path) -> Result<()> {
@@ -16,16 +17,16 @@ pub fn run(common: &Common, args: &Watch, path: &Path) -> Result<()> {
     let mut sink = Sink::open(common)?;
     if wants_screen(common, args) {
         let signals = Signals::catch()?;
-        let mut replay = Replay::new(reader, || signals.caught().is_some());
+        let mut replay = Replay::new(reader, || signals.has_caught());
         let ending = screen::run(&mut replay, args.timing.count).map_err(|error| bad_file(path, error))?;
         return print_ending(common, &replay, ending, &mut sink);
     }
-    let mut writer = CountWriter::new(common);
+    let mut writer = CountWriter::new(common, Grouping::Cpu);
     for _ in 0..args.timing.count.unwrap_or(u64::MAX) {
         let snapshot = reader.next_snapshot().map_err(|error| bad_file(path, error))?;
         reader.take_notices().iter().for_each(note);
         let Some(snapshot) = snapshot else { break };
-        sink.write(&writer.format(&Counts::per_cpu(reader.sheet(), &snapshot))?)?;
+        sink.write(&writer.format(&Run::of_snapshot(reader.sheet(), &snapshot))?)?;
     }
     // With no interval at all, a file of `-o` must still lose its old content.
     sink.write(&[])

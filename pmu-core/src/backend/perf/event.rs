@@ -9,11 +9,9 @@ use super::config::kernel_event;
 use super::units::Topology;
 use crate::cpu::{CpuSet, Processor};
 use crate::event::{Event, Intent, KernelEvent, Kind, from_sysfs};
+use crate::hint::{CORE_TYPES_UNKNOWN, NOT_PER_PROCESS};
 use crate::machine::{Kernel, Level, Machine};
 use crate::sys::perf_event::{Attributes, attributes};
-
-pub(crate) const NOT_PER_PROCESS: &str =
-    "it counts for several CPUs, so it cannot follow a process; count on CPUs instead";
 
 /// The kernel events whose sum is one event, or why there are none.
 pub(crate) type Terms = Result<Vec<KernelEvent>, &'static str>;
@@ -124,7 +122,7 @@ fn is_clock(term: &KernelEvent) -> bool {
 }
 
 /// The name of an event once kernel mode is left out of it.
-fn user_mode_name(name: &str) -> String {
+pub(crate) fn user_mode_name(name: &str) -> String {
     let plain = [":uk", ":ku", ":u:k", ":k:u"].iter().find_map(|both| name.strip_suffix(both));
     format!("{}:u", plain.unwrap_or(name))
 }
@@ -196,11 +194,7 @@ fn once_per_driver(mut core_types: Vec<Terms>) -> Vec<Terms> {
         return core_types;
     }
     core_types.dedup();
-    if core_types.len() == 1 {
-        core_types
-    } else {
-        vec![Err("this kernel cannot tell the core types apart; count on CPUs instead")]
-    }
+    if core_types.len() == 1 { core_types } else { vec![Err(CORE_TYPES_UNKNOWN)] }
 }
 
 #[cfg(test)]

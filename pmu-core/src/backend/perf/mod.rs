@@ -19,12 +19,14 @@ mod threads;
 mod units;
 
 pub use counters::PerfCounters;
-pub(crate) use event::{NOT_PER_PROCESS, PlannedEvent};
+pub(crate) use event::PlannedEvent;
+pub(crate) use event::user_mode_name;
 pub(crate) use liveness::pmu_counts;
 pub(crate) use permission::{kernel_mode_denial, open_with_user_mode_fallback};
 pub use plan::{sets, unplaceable};
 pub(crate) use reading::Totals;
 pub use sampler::{Rate, Sampler, Sampling};
+pub(crate) use units::level_of_units;
 
 use crate::cpu::CpuSet;
 

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::cpu::{Cpu, CpuSet};
-use crate::machine::Level;
+use crate::event::KernelEvent;
+use crate::machine::{Level, Machine};
 
 /// Where the CPUs of a machine sit.
 pub(super) struct Topology<'a> {
@@ -32,6 +33,13 @@ impl Topology<'_> {
         let mut unserved: HashSet<u32> = units.iter().map(|unit| (self.domain)(unit, level)).collect();
         selected.iter().filter(|&cpu| unserved.remove(&(self.domain)(cpu, level))).collect()
     }
+}
+
+/// What the terms of a kernel event count for, if that is more than one CPU.
+pub(crate) fn level_of_units(machine: &dyn Machine, terms: &[KernelEvent]) -> Option<Level> {
+    let units = terms.iter().find_map(|term| term.cpus.as_ref())?;
+    let online = machine.online_cpus().unwrap_or_default();
+    Some(Topology { online: &online, domain: &|cpu, level| machine.domain(cpu, level) }.scope(units))
 }
 
 #[cfg(test)]

@@ -1,0 +1,87 @@
+//! `stat --save` and `stat --from`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use pmu_core::{Grouping, Run};
+
+use super::write_footer;
+use crate::args::Stat;
+use crate::exits;
+use crate::failure::usage;
+use crate::host::Host;
+use crate::output::{CountWriter, Draft, Sink, note};
+
+/// The file of `--save`. It is opened before measuring, so that no run is made in vain.
+pub struct Destination {
+    path: PathBuf,
+    file: File,
+    draft: Draft,
+}
+
+impl Destination {
+    pub fn create(path: &Path) -> Result<Destination> {
+        if path.as_os_str() == "-" {
+            return Err(usage("--save takes a file; for standard output, write --save /dev/stdout"));
+        }
+        let (file, draft) =
+            Draft::create(path, 0o666).map_err(|error| usage(format!("cannot write {}: {error}", path.display())))?;
+        Ok(Destination { path: path.to_owned(), file, draft })
+    }
+
+    pub fn save(self, run: &Run) -> Result<()> {
+        let Destination { path, file, draft } = self;
+        let written = draft.begin(&file).and_then(|()| run.save(&file)).and_then(|()| draft.publish());
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// The run in the file, with the metrics of `-g` and the CPUs of `-C`.
+fn open(host: &Host<'_>, args: &Stat, path: &Path) -> Result<Run> {
+    let (common, processor) = (host.common, &host.processor);
+    let mut run = Run::open(if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path }, processor)
+        .map_err(pmu_core::Error::from)?;
+    run.notices().iter().for_each(note);
+    let (config, groups) = (common.config(), &args.counted.groups);
+    if run.is_imported() && groups.is_empty() {
+        run.add_default_metrics(processor)?;
+    } else if run.is_imported() && host.running().is_some() && !host.is_simulated() {
+        note(format_args!(
+            "perf does not name its CPU, so the metrics are those of this one, {}; --model or --cpuid names another",
+            processor.pmus()[0].microarchitecture
+        ));
+    }
+    for name in groups {
+        run.add_group(processor, &config, &config.group(name)?)?;
+    }
+    if let Some(wanted) = &common.cpus {
+        let missing = wanted.without(&run.cpus());
+        if !missing.is_empty() {
+            return Err(usage(format!("{} has no rows for {}", path.display(), missing.phrase())));
+        }
+        run.keep_only(wanted);
+    }
+    if !run.can_group(args.grouping()) {
+        let part = match args.grouping() {
+            Grouping::Core => "core",
+            Grouping::Socket => "socket",
+            _ => "core type",
+        };
+        return Err(usage(format!("{} does not say which {part} each count is from", path.display())));
+    }
+    Ok(run)
+}
+
+/// Reports on a saved run, or on perf's output.
+pub fn report(host: &Host<'_>, args: &Stat, path: &Path, destination: Option<Destination>) -> Result<()> {
+    let run = open(host, args, path)?;
+    let mut sink = Sink::open(host.common)?;
+    destination.map_or(Ok(()), |destination| destination.save(&run))?;
+    let mut writer = CountWriter::new(host.common, args.grouping());
+    match run.intervals() {
+        Some(mut intervals) => intervals.try_for_each(|interval| sink.write(&writer.format(&interval)?))?,
+        None => sink.write(&writer.format(&run)?)?,
+    }
+    write_footer(host.common, &mut sink, &run, &exits::warnings(run.exits(), true))
+}

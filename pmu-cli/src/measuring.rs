@@ -1,0 +1,87 @@
+//! From the options of a command that measures to the library's [`Measurement`].
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use pmu_core::backend::Notice;
+use pmu_core::{Measurement, Target};
+
+use crate::args::{Common, EventArgs, TargetArgs, Timing};
+use crate::failure::usage;
+use crate::hints;
+use crate::host::Host;
+use crate::output::note;
+
+/// The CPUs of `-C`, or the whole machine.
+pub fn cpus(common: &Common) -> Target {
+    common.cpus.clone().map_or_else(Target::machine, Target::cpus)
+}
+
+/// The target that the options name, if they name any.
+pub fn target(common: &Common, args: &TargetArgs) -> Result<Option<Target>> {
+    let target = if !args.pids.is_empty() {
+        if common.cpus.is_some() {
+            return Err(usage("-p follows processes across CPUs; drop -C"));
+        }
+        Target::processes(args.pids.iter().copied()).while_running(&args.command)
+    } else if args.all_cpus || common.cpus.is_some() {
+        cpus(common).while_running(&args.command)
+    } else if !args.command.is_empty() {
+        Target::command(&args.command)
+    } else {
+        return Ok(None);
+    };
+    if !args.command.is_empty() {
+        // The command must get none of pmuctl's capabilities, and only ambient ones survive an exec.
+        // A kernel without them has nothing to clear.
+        let _ = caps::clear(None, caps::CapSet::Ambient);
+    }
+    Ok(Some(args.pin.iter().cloned().fold(target, Target::pinned)))
+}
+
+pub fn measurement(host: &Host<'_>, target: Target, args: &EventArgs) -> Result<Measurement> {
+    let common = host.common;
+    let mut measurement = Measurement::on(host.machine()?.clone(), host.processor.clone(), common.config(), target)
+        .backend(common.backend.into())
+        .access(common.read.into())
+        .stop_watchdog(args.stop_watchdog);
+    for list in &args.events {
+        measurement = measurement.events(list)?;
+    }
+    for name in &args.groups {
+        measurement = measurement.group(name)?;
+    }
+    Ok(measurement)
+}
+
+pub fn timed(measurement: Measurement, timing: Timing) -> Measurement {
+    let measurement = timing.interval.into_iter().fold(measurement, Measurement::interval);
+    timing.count.into_iter().fold(measurement, Measurement::most_intervals)
+}
+
+/// A notice in the command's words. A calibration is for one machine, so its hint names a simulated one.
+pub fn wording(host: &Host<'_>, notice: &Notice) -> String {
+    match (notice, host.simulated) {
+        (Notice::NotCalibrated, Some(model)) => {
+            format!("{notice}; run `pmuctl calibrate --simulate {}` once", model.name())
+        }
+        _ => hints::notice(notice),
+    }
+}
+
+/// Prints `notices`. Events that are unsupported for one reason share a line.
+pub fn tell(host: &Host<'_>, notices: &[Notice]) {
+    let mut unsupported: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for notice in notices {
+        match notice {
+            Notice::Unsupported { event, reason } => {
+                unsupported.entry(hints::message(reason, notice.hint())).or_default().push(event);
+            }
+            _ => note(wording(host, notice)),
+        }
+    }
+    for (reason, events) in unsupported {
+        let verb = if events.len() == 1 { "is" } else { "are" };
+        note(format_args!("{} {verb} unsupported: {reason}", events.join(", ")));
+    }
+}

@@ -1,0 +1,96 @@
+//! Why a measurement cannot be made as it was asked for.
+
+use std::ffi::OsString;
+use std::io;
+
+use crate::error::ErrorKind;
+use crate::hint::Hint;
+use crate::meter::MOST_EVENTS;
+
+/// A request that cannot be met, or a failure around the counters.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message documents it")]
+pub enum MeasureError {
+    #[error("cannot run {program:?}: {cause}")]
+    CannotRun { program: OsString, cause: io::Error },
+    #[error("cannot {action}: {cause}")]
+    System { action: String, cause: io::Error },
+    #[error("there is no command to run")]
+    NoCommand,
+    #[error("{0} is a group and no event")]
+    GroupAsEvent(String),
+    #[error("only the perf backend of a real machine follows processes across CPUs")]
+    ProcessesNeedPerf,
+    #[error("regions follow the threads of a command, which takes the perf backend of a real machine")]
+    RegionsNeedPerf,
+    #[error("sampling takes the kernel's interrupts, so only the perf backend has it")]
+    SamplingNeedsPerf,
+    #[error("the time-stamp counter does not overflow")]
+    TscSampled,
+    #[error("the kernel allows at most {0} samples a second")]
+    FrequencyTooHigh(u64),
+    #[error("{0} does not fit beside the NMI watchdog, which holds a counter")]
+    RegionEventBesideWatchdog(String),
+    #[error("{0} takes more counters than this CPU has, and regions never multiplex")]
+    RegionEventTooLarge(String),
+    #[error("a region counts at most {MOST_EVENTS} events at once")]
+    TooManyRegionEvents,
+    #[error("regions never multiplex events, and these make {sets} sets: no counter is free for {event:?}")]
+    RegionsNeedPasses { sets: usize, event: String },
+    #[error("the run was counted with the event table {}, and this CPU has another", tables.join(" and "))]
+    OtherCpu { tables: Vec<String> },
+    #[error("the run has the counts for no metric of the group {group}{}", lacking(events))]
+    NotCounted { group: String, events: Vec<String> },
+    #[error("there is no folder for {name}; set HOME or {variable}")]
+    NoFolder { name: &'static str, variable: &'static str },
+    #[error("{0}")]
+    Calibration(String),
+}
+
+fn lacking(events: &[String]) -> String {
+    if events.is_empty() { String::new() } else { format!(": it lacks {}", events.join(", ")) }
+}
+
+impl MeasureError {
+    /// Wraps the failure of a system call.
+    pub(crate) fn of(action: impl ToString) -> impl FnOnce(io::Error) -> crate::Error {
+        move |cause| MeasureError::System { action: action.to_string(), cause }.into()
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        match self {
+            MeasureError::RegionsNeedPasses { .. } => ErrorKind::Busy,
+            MeasureError::CannotRun { .. }
+            | MeasureError::System { .. }
+            | MeasureError::RegionEventBesideWatchdog(_)
+            | MeasureError::RegionEventTooLarge(_)
+            | MeasureError::NoFolder { .. }
+            | MeasureError::Calibration(_) => ErrorKind::Other,
+            _ => ErrorKind::Usage,
+        }
+    }
+
+    pub(crate) fn hint(&self) -> Option<Hint> {
+        let hint = |id, text: &'static str| Some(Hint::new(id, text));
+        match self {
+            MeasureError::GroupAsEvent(_) => hint("add-as-group", "add it as a group"),
+            MeasureError::ProcessesNeedPerf => hint("perf-for-processes", "use that, or count CPUs"),
+            MeasureError::RegionsNeedPerf => hint("perf-for-regions", "use that, with a command as the target"),
+            MeasureError::SamplingNeedsPerf => hint("perf-for-sampling", "use that"),
+            MeasureError::TscSampled => hint("sample-clock-or-cycles", "sample cpu-clock or ref-cycles"),
+            MeasureError::FrequencyTooHigh(_) => {
+                hint("lower-frequency", "lower the frequency, or raise /proc/sys/kernel/perf_event_max_sample_rate")
+            }
+            MeasureError::RegionEventBesideWatchdog(_) => hint("add-stop-watchdog", "stop the watchdog"),
+            MeasureError::RegionEventTooLarge(_) => hint("count-terms-apart", "count its terms apart"),
+            MeasureError::TooManyRegionEvents => hint("ask-for-fewer", "ask for fewer"),
+            MeasureError::RegionsNeedPasses { .. } => {
+                hint("exact-regions", "count fewer, or count exactly with the threads added up")
+            }
+            MeasureError::OtherCpu { .. } => hint("name-the-cpu", "pass the processor that counted"),
+            MeasureError::NotCounted { .. } => hint("check-the-cpu", "count those too, or check the processor"),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Measuring a command, processes or CPUs: choosing the backend, launching, pacing, multiplexing,
+//! repeats and intervals.
+
+mod counting;
+mod defaults;
+mod error;
+mod pacer;
+mod passes;
+mod regions;
+mod sampling;
+mod start;
+mod target;
+mod workload;
+
+use std::borrow::Cow;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use counting::Counting;
+pub(crate) use defaults::default_group;
+pub use error::MeasureError;
+pub use target::Target;
+
+use crate::backend::msr::Access;
+use crate::backend::{Backend, Notice};
+use crate::config::Config;
+use crate::cpu::Processor;
+use crate::error::Result;
+use crate::event::split_list;
+use crate::machine::Machine;
+use crate::metric::{Group, Selection};
+use crate::run::Run;
+use crate::sys::Linux;
+
+/// The signals that end a measurement. The library installs no handler for them: a program that
+/// catches them hands them over through this.
+pub trait Signals: Send + Sync {
+    /// Sleeps until `timeout` has passed, one of the signals comes, or a child process ends.
+    fn sleep(&self, timeout: Duration) -> io::Result<()>;
+
+    /// The number of the last signal, if one has come.
+    fn caught(&self) -> Option<i32>;
+
+    /// The same, and forgets it. It is passed on to the command.
+    fn take(&self) -> Option<i32>;
+}
+
+/// What a measurement reports while it runs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// What the user should be told.
+    Notices(&'a [Notice]),
+    /// The counts of one interval.
+    Interval(&'a Run),
+    /// The counts from the last whole interval to the end of the target, or to a signal.
+    Remainder(&'a Run),
+    /// Sampling is under way, and the command has been started.
+    Started,
+    /// The sampler's ring buffers are to be drained.
+    DrainDue,
+}
+
+/// Events and metrics to count for a [`Target`].
+///
+/// ```no_run
+/// use pmu_core::{Grouping, Measurement, Target};
+///
+/// let run = Measurement::new(Target::command(["sort", "big.txt"]))?.group("tlb")?.run()?;
+/// for (_, column, value) in run.report(Grouping::All).values() {
+///     println!("{}: {value} {}", column.name(), column.unit());
+/// }
+/// # Ok::<(), pmu_core::Error>(())
+/// ```
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Measurement {
+    machine: Arc<dyn Machine>,
+    processor: Processor,
+    config: Config,
+    target: Target,
+    selection: Selection,
+    /// Each event that was asked for, as it was written and as it is named.
+    spellings: Vec<(String, String)>,
+    groups: Vec<Group>,
+    backend: Backend,
+    access: Access,
+    stops_watchdog: bool,
+    interval: Option<Duration>,
+    most_intervals: Option<u64>,
+    keeps_intervals: bool,
+    repeats: u32,
+    is_exact: bool,
+    signals: Option<Arc<dyn Signals>>,
+}
+
+impl Measurement {
+    /// A measurement on this machine, with the user's own tables, groups and calibration. Until an
+    /// event or group is added, it has the default events.
+    pub fn new(target: Target) -> Result<Measurement> {
+        let (machine, config) = (Arc::new(Linux::new()), Config::of_user());
+        let core_types = Processor::identify(&*machine)?;
+        let catalog = config.catalog_for(&core_types)?;
+        Ok(Measurement::on(machine, Processor::of(core_types, &catalog), config, target))
+    }
+
+    /// The same on any machine, such as a simulated one.
+    pub fn on(machine: Arc<dyn Machine>, processor: Processor, config: Config, target: Target) -> Measurement {
+        Measurement {
+            machine,
+            processor,
+            config,
+            target,
+            selection: Selection::default(),
+            spellings: Vec::new(),
+            groups: Vec::new(),
+            backend: Backend::Auto,
+            access: Access::Auto,
+            stops_watchdog: false,
+            interval: None,
+            most_intervals: None,
+            keeps_intervals: true,
+            repeats: 1,
+            is_exact: false,
+            signals: None,
+        }
+    }
+
+    /// Adds events, separated by commas.
+    pub fn events(mut self, list: &str) -> Result<Measurement> {
+        for text in split_list(list) {
+            let event = self.config.event(&self.processor, text)?;
+            self.spellings.push((text.to_owned(), event.name.clone()));
+            self.selection.add_event(event)?;
+        }
+        Ok(self)
+    }
+
+    /// Adds a metric group, by its name or the path of its file.
+    pub fn group(mut self, name: &str) -> Result<Measurement> {
+        let group = self.config.group(name)?;
+        self.selection.add_group(&self.processor, &group)?;
+        self.groups.push(group);
+        Ok(self)
+    }
+
+    /// Chooses the backend. By default it is msr for CPUs, and perf for tasks or where the registers
+    /// are out of reach.
+    pub fn backend(self, backend: Backend) -> Measurement {
+        Measurement { backend, ..self }
+    }
+
+    /// Chooses how the msr backend reaches each CPU.
+    pub fn access(self, access: Access) -> Measurement {
+        Measurement { access, ..self }
+    }
+
+    /// Whether to stop the NMI watchdog meanwhile, to get its counter.
+    pub fn stop_watchdog(self, stops_watchdog: bool) -> Measurement {
+        Measurement { stops_watchdog, ..self }
+    }
+
+    /// Reads the counters once in every `interval`, and not just at the end. The shortest is 1 ms.
+    pub fn interval(self, interval: Duration) -> Measurement {
+        Measurement { interval: Some(interval.max(Duration::from_millis(1))), ..self }
+    }
+
+    /// Stops counting after this many intervals, which are a second long by default. A command runs on
+    /// to its end.
+    pub fn most_intervals(self, count: u64) -> Measurement {
+        let interval = self.interval.or(Some(Duration::from_secs(1)));
+        Measurement { interval, most_intervals: Some(count.max(1)), ..self }
+    }
+
+    /// Whether the [`Run`] keeps the intervals that [`Progress`] has reported, as it does by default.
+    /// Without them, memory stays flat and the run has no counts.
+    pub fn keep_intervals(self, keeps_intervals: bool) -> Measurement {
+        Measurement { keeps_intervals, ..self }
+    }
+
+    /// Runs the command this many times, for a mean and a spread.
+    pub fn repeats(self, count: u32) -> Measurement {
+        Measurement { repeats: count.max(1), ..self }
+    }
+
+    /// Whether to run the command once for each set of events that fits the counters, instead of
+    /// multiplexing them.
+    pub fn exact(self, is_exact: bool) -> Measurement {
+        Measurement { is_exact, ..self }
+    }
+
+    /// Lets `signals` end the measurement, or passes them on to the command.
+    pub fn signals(self, signals: Arc<dyn Signals>) -> Measurement {
+        Measurement { signals: Some(signals), ..self }
+    }
+
+    /// The events and metrics that have been added.
+    pub fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
+    fn is_empty(&self) -> bool {
+        self.spellings.is_empty() && self.groups.is_empty()
+    }
+
+    fn selection_or_default(&self) -> Result<Cow<'_, Selection>> {
+        Ok(if self.is_empty() {
+            Cow::Owned(defaults::for_a_run(&self.processor)?)
+        } else {
+            Cow::Borrowed(&self.selection)
+        })
+    }
+}

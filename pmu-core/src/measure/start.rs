@@ -1,0 +1,197 @@
+//! Choosing a backend and starting it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::target::Resolved;
+use super::{Counting, Measurement, defaults};
+use crate::backend::msr::{Driver, Request, Session};
+use crate::backend::perf::{self, PerfCounters};
+use crate::backend::{Backend, Counters, Notice, count_cpus};
+use crate::error::{Error, Result};
+use crate::event::{Event, Kind};
+use crate::machine::Level;
+use crate::metric::{Binding, Selection, level_of};
+use crate::plan::Overflow;
+use crate::run::{CpuInfo, Description, EventId, EventInfo, Interval, Run, Scope};
+
+impl Measurement {
+    /// The part of the machine that `event` counts for, if that is more than one CPU.
+    fn level_of(&self, event: &Event) -> Option<Level> {
+        match &event.kind {
+            Kind::Kernel(terms) => perf::level_of_units(&*self.machine, terms),
+            _ => level_of(&self.processor, event),
+        }
+    }
+
+    /// The stored calibration, if a metric of the counted CPUs needs it.
+    fn calibration(&self, selection: &Selection, target: &Resolved, notices: &mut Vec<Notice>) -> Option<f64> {
+        let is_counted = |core_type: usize| {
+            target.cpus().is_none_or(|cpus| cpus.iter().any(|cpu| self.processor.core_type_of(cpu) == Some(core_type)))
+        };
+        let needs_it = |(core_type, binding): (usize, &Option<Binding>)| {
+            binding.as_ref().is_some_and(Binding::needs_calibration) && is_counted(core_type)
+        };
+        let mut bindings = selection.metrics.iter().flat_map(|metric| metric.bindings.iter().enumerate());
+        if !bindings.any(needs_it) {
+            return None;
+        }
+        let stored = self.config.tlb_miss_cycles(&self.processor, self.machine.is_simulated());
+        match &stored {
+            Ok(Some(_)) => {}
+            // With no PMU, a calibration would not help.
+            _ if !self.machine.kernel_has_pmu() => {}
+            Ok(None) => notices.push(Notice::NotCalibrated),
+            Err(error) => notices.push(Notice::CalibrationUnread { reason: error.to_string() }),
+        }
+        stored.unwrap_or_default()
+    }
+
+    /// Reads the topology and the calibration. That comes before counting, so that it is not counted.
+    pub(super) fn describe(&self, selection: &Selection, target: &Resolved, notices: &mut Vec<Notice>) -> Description {
+        let mut description = Description::of(selection, &self.processor);
+        description.cpu = Some(CpuInfo::of(&self.processor, self.machine.is_simulated()));
+        description.command = target.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        description.tlb_miss_cycles = self.calibration(selection, target, notices);
+        let Some(cpus) = target.cpus() else { return description };
+        for (info, event) in description.events.iter_mut().zip(&selection.events) {
+            info.level = self.level_of(event);
+        }
+        description.topology.counted = cpus.clone();
+        for level in [Level::Core, Level::Package] {
+            description.topology.look_up(&*self.machine, level, cpus);
+        }
+        // A metric of a whole domain must know whether every CPU of that was counted.
+        let shared: BTreeSet<Level> = description.events.iter().filter_map(|event| event.level).collect();
+        for level in shared {
+            description.topology.look_up(&*self.machine, level, &self.machine.online_cpus().unwrap_or_default());
+        }
+        description
+    }
+
+    /// Starts the events at `ids`. With `stops_watchdog`, CPU counters stop it for as long as they run.
+    pub(super) fn open(
+        &self,
+        selection: &Selection,
+        ids: &[EventId],
+        target: &Resolved,
+        stops_watchdog: bool,
+    ) -> Result<Box<dyn Counters>> {
+        let events: Vec<Event> = ids.iter().map(|id| selection.events[id.0].clone()).collect();
+        let positions = |bundle: Vec<usize>| -> Vec<usize> {
+            bundle.into_iter().filter_map(|id| ids.iter().position(|&own| own == EventId(id))).collect()
+        };
+        let bundles: Vec<Vec<usize>> = selection.bundles().into_iter().map(positions).collect();
+        if target.cpus().is_some() {
+            return self.open_on_cpus(&events, target, Overflow::Rotate(bundles), stops_watchdog);
+        }
+        Ok(Box::new(PerfCounters::open(&*self.machine, &self.processor, &events, &bundles, &target.counted)?))
+    }
+
+    fn open_on_cpus(
+        &self,
+        events: &[Event],
+        target: &Resolved,
+        overflow: Overflow,
+        stops_watchdog: bool,
+    ) -> Result<Box<dyn Counters>> {
+        let cpus = target.cpus().cloned().unwrap_or_default();
+        let mut request = Request::new(events, &cpus);
+        (request.overflow, request.stop_watchdog) = (overflow, stops_watchdog);
+        (request.access, request.is_whole_machine) = (self.access, target.is_whole_machine);
+        count_cpus(&self.machine, &self.processor, &request, self.backend)
+    }
+
+    /// Starts counting, for [`Counting::follow`] or an event loop of the caller's. It makes one pass,
+    /// and multiplexes events that do not fit.
+    ///
+    /// With no event or group, CPUs show what is programmed on them, or else an overview that fits the
+    /// free counters.
+    pub fn start(&self) -> Result<Counting> {
+        let target = self.resolve_target()?;
+        let mut notices = target.notices.clone();
+        if self.is_empty() && target.cpus().is_some() {
+            return self.start_default(&target, notices);
+        }
+        let selection = self.selection_or_default()?;
+        let description = self.describe(&selection, &target, &mut notices);
+        let ids: Vec<EventId> = (0..selection.events.len()).map(EventId).collect();
+        if self.stops_watchdog && target.cpus().is_none() {
+            notices.push(Notice::WatchdogNotStopped { reason: "for tasks, only a whole run stops it" });
+        }
+        let counters = self.open(&selection, &ids, &target, self.stops_watchdog)?;
+        Ok(Counting::new(self, &target, (counters, ids), description, notices))
+    }
+
+    fn start_default(&self, target: &Resolved, mut notices: Vec<Notice>) -> Result<Counting> {
+        let description = self.describe(&Selection::default(), target, &mut notices);
+        if self.backend != Backend::Perf {
+            match self.attach(&mut notices) {
+                Err(Error::NothingProgrammed(_) | Error::Denied(_)) => {}
+                Err(error) => return Err(error),
+                Ok(mut session) => {
+                    if self.stops_watchdog {
+                        notices.push(Notice::WatchdogNotStopped { reason: "these counters were programmed earlier" });
+                    }
+                    session.begin()?;
+                    return Ok(self.counting_by_name(target, Box::new(session), description, notices));
+                }
+            }
+        }
+        let events = defaults::for_watching(&self.processor);
+        let counters = self.open_on_cpus(&events, target, Overflow::Shrink, self.stops_watchdog)?;
+        Ok(self.counting_by_name(target, counters, description, notices))
+    }
+
+    /// For counters whose backend chose the events.
+    fn counting_by_name(
+        &self,
+        target: &Resolved,
+        counters: Box<dyn Counters>,
+        mut description: Description,
+        notices: Vec<Notice>,
+    ) -> Counting {
+        description.events = counters.events().iter().map(|name| EventInfo::named(name)).collect();
+        let ids = (0..description.events.len()).map(EventId).collect();
+        Counting::new(self, target, (counters, ids), description, notices)
+    }
+
+    fn attach(&self, notices: &mut Vec<Notice>) -> Result<Session> {
+        Driver::open(self.machine.clone(), &self.processor)?.attach_by(self.access, self.target.named_cpus(), notices)
+    }
+
+    /// Watches `session`, in which [`Driver::program`] has set this measurement's events.
+    pub fn adopt(&self, mut session: Session) -> Result<Counting> {
+        let (target, mut notices) = (self.resolve_target()?, Vec::new());
+        let description = self.describe(&self.selection, &target, &mut notices);
+        session.begin()?;
+        if !session.events().iter().eq(self.selection.events.iter().map(|event| &event.name)) {
+            let description = Description { metrics: Vec::new(), ..description };
+            return Ok(self.counting_by_name(&target, Box::new(session), description, notices));
+        }
+        let ids = (0..description.events.len()).map(EventId).collect();
+        Ok(Counting::new(self, &target, (Box::new(session), ids), description, notices))
+    }
+
+    /// What the programmed counters of the target's CPUs have counted since they were programmed.
+    /// `notices` gets what the user should be told, after a failure too.
+    pub fn read_programmed(&self, notices: &mut Vec<Notice>) -> Result<Run> {
+        let mut session = self.attach(notices)?;
+        let snapshot = session.totals()?;
+        session.finish()?;
+        notices.append(&mut session.take_notices());
+
+        let mut description = Description::of(&Selection::default(), &self.processor);
+        description.cpu = Some(CpuInfo::of(&self.processor, self.machine.is_simulated()));
+        description.events = session.events().iter().map(|name| EventInfo::named(name)).collect();
+        let mut interval = Interval::of_plain_snapshot(&snapshot);
+        for part in &mut interval.scopes {
+            // CPUs can be programmed at different times.
+            part.time = part.counts.last().map(|count| Duration::from_nanos(count.tally.enabled));
+            if let Scope::Cpu(cpu) = part.scope {
+                description.topology.counted.insert(cpu);
+            }
+        }
+        Ok(Run::of_interval(description.into(), interval))
+    }
+}

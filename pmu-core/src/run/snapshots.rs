@@ -1,0 +1,105 @@
+//! Between a [`Run`] and the [`Sheet`] and [`Snapshot`] that backends, the screen and recordings use.
+//! There an event is a position, and a count belongs to a CPU or to the tasks.
+
+use std::sync::Arc;
+
+use super::description::{Description, EventInfo, Role};
+use super::evaluate::Schema;
+use super::interval::{Count, EventId, Interval, by_scope};
+use super::{Run, Scope, Topology};
+use crate::machine::Level;
+use crate::sheet::{EventColumn, Seat, Sheet};
+use crate::snapshot::{Reading, Snapshot};
+
+impl Interval {
+    /// The readings of `snapshot`, each with the scope and the event that `identify` gives it.
+    pub(crate) fn of_snapshot(snapshot: &Snapshot, identify: impl Fn(&Reading) -> (Scope, EventId)) -> Interval {
+        let count = |reading: &Reading| {
+            let ((scope, event), &Reading { tally, source, method, .. }) = (identify(reading), reading);
+            (scope, Count { event, tally, extrapolated: None, source, method })
+        };
+        let scopes = by_scope(snapshot.readings.iter().map(count));
+        Interval { time: Some(snapshot.time), span: Some(snapshot.span), scopes }
+    }
+
+    /// The same where positions are identities, and each count is its own CPU's.
+    pub(crate) fn of_plain_snapshot(snapshot: &Snapshot) -> Interval {
+        Interval::of_snapshot(snapshot, |reading| {
+            (reading.cpu.map_or(Scope::Tasks, Scope::Cpu), EventId(reading.event))
+        })
+    }
+}
+
+impl Description {
+    /// A sheet has no domains, so a metric that mixes scopes is unsupported in it.
+    pub(crate) fn sheet(&self) -> Sheet {
+        let column = |event: &EventInfo| EventColumn {
+            name: event.name.clone(),
+            scale: event.scale,
+            shown: event.role == Role::Shown,
+        };
+        let seat = |cpu| Seat {
+            socket: self.domain(cpu, Level::Package).unwrap_or(0),
+            core: self.domain(cpu, Level::Core).unwrap_or(cpu.0),
+            core_type: self.core_type(cpu),
+        };
+        let cpus = self.topology.core_types.keys().copied().chain(self.topology.counted.iter());
+        Sheet {
+            events: self.events.iter().map(column).collect(),
+            metrics: self.metrics_of_one_scope(),
+            seats: cpus.map(|cpu| (cpu, seat(cpu))).collect(),
+            core_types: self.topology.core_type_names.clone(),
+            tlb_miss_cycles: self.tlb_miss_cycles,
+        }
+    }
+
+    fn of_sheet(sheet: &Sheet) -> Description {
+        let event = |column: &EventColumn| EventInfo {
+            role: if column.shown { Role::Shown } else { Role::Input },
+            scale: column.scale,
+            ..EventInfo::named(&column.name)
+        };
+        let mut topology = Topology::default();
+        topology.core_type_names.clone_from(&sheet.core_types);
+        for (&cpu, seat) in &sheet.seats {
+            topology.core_types.insert(cpu, seat.core_type);
+            topology.insert(Level::Core, seat.core, cpu);
+            topology.insert(Level::Package, seat.socket, cpu);
+        }
+        let mut metrics = sheet.metrics.clone();
+        for binding in metrics.iter_mut().flat_map(|metric| &mut metric.bindings) {
+            binding.take_if(|binding| binding.events().any(|event| event >= sheet.events.len()));
+        }
+        let (events, tlb_miss_cycles) = (sheet.events.iter().map(event).collect(), sheet.tlb_miss_cycles);
+        Description { topology, events, metrics, tlb_miss_cycles, ..Description::default() }
+    }
+}
+
+impl Run {
+    /// One interval of a recording, or of counters that were read without a measurement.
+    pub fn of_snapshot(sheet: &Sheet, snapshot: &Snapshot) -> Run {
+        let mut interval = Interval::of_plain_snapshot(snapshot);
+        interval.scopes.iter_mut().for_each(|part| part.counts.retain(|count| count.event.0 < sheet.events.len()));
+        Run::of_interval(Arc::new(Description::of_sheet(sheet)), interval)
+    }
+
+    /// The counts of the CPUs or the tasks, for the sheet of [`Counting::sheet`](crate::measure::Counting::sheet).
+    pub fn to_snapshot(&self) -> Snapshot {
+        let whole = Interval::mean(&self.repeat_totals());
+        let mut readings = Vec::new();
+        for part in &whole.scopes {
+            let cpu = self.description.lowest_cpu(&part.scope);
+            let reading = |&Count { event, tally, source, method, .. }: &Count| Reading {
+                cpu,
+                event: event.0,
+                tally,
+                source,
+                method,
+            };
+            readings.extend(part.counts.iter().map(reading));
+        }
+        readings.sort_by_key(|reading| (reading.cpu, reading.event));
+        let time = self.repeats.last().and_then(|repeat| repeat.last()?.time);
+        Snapshot { time: time.unwrap_or_default(), span: whole.span.unwrap_or_default(), readings }
+    }
+}
