@@ -26,6 +26,7 @@ Workloads (pin them with taskset)
   crowd INSTRUCTIONS       the loop, split over two processes of two threads that hop between CPUs
   spin                     the loop, for ever
   hog LOADS [MILLISECONDS] spins that long, runs `misses LOADS`, then spins for ever
+  hog LOADS on-signal      the same, but spins until SIGUSR1
   relay THREADS FAULTS [FILE]
                            each thread takes FAULTS page faults, starts the next and ends;
                            until FILE exists, threads only start their successors
@@ -68,6 +69,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["crowd-member", instructions] => workloads::crowd(number(instructions)?, false)?,
         ["spin"] => workloads::spin_for_ever(),
         ["hog", loads] => workloads::hog(number(loads)?, Duration::ZERO),
+        ["hog", loads, "on-signal"] => workloads::hog_on_signal(number(loads)?)?,
         ["hog", loads, delay] => workloads::hog(number(loads)?, Duration::from_millis(number(delay)?)),
         ["relay", threads, faults] => tasks::relay(number(threads)?, number(faults)?, None)?,
         ["relay", threads, faults, gate] => tasks::relay(number(threads)?, number(faults)?, Some(gate))?,

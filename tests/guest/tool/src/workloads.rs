@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use crate::sys;
@@ -37,6 +39,17 @@ pub fn hog(loads: u64, delay: Duration) -> ! {
     }
     l1d_misses(loads);
     spin_for_ever()
+}
+
+/// The same, but spins until SIGUSR1 comes.
+pub fn hog_on_signal(loads: u64) -> Result<()> {
+    let wanted = SigSet::from(Signal::SIGUSR1);
+    wanted.thread_block()?;
+    let signals = SignalFd::with_flags(&wanted, SfdFlags::SFD_NONBLOCK)?;
+    while signals.read_signal()?.is_none() {
+        plain_loop(1_000_000);
+    }
+    hog(loads, Duration::ZERO)
 }
 
 #[inline(never)]

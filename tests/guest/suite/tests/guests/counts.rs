@@ -28,7 +28,8 @@ pub struct Workload {
 
 pub const LOOP: Workload = Workload { command: "loop", event: "instructions:u", size: 100_000_000 };
 pub const MISSES: Workload = Workload { command: "misses", event: "L1-dcache-load-misses:u", size: 4_000_000 };
-pub const READ: &str = "pmuctl read --backend msr --format csv";
+/// Started on CPU 0, so that its own start-up is not counted with the workload on CPU 1.
+pub const READ: &str = "taskset -c 0 pmuctl read --backend msr --format csv";
 
 impl Workload {
     /// The command that runs it on `cpu`.

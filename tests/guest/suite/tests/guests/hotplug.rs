@@ -69,7 +69,8 @@ fn a_gap_in_the_online_cpus_is_skipped(guest: &mut Session) -> Result<()> {
 }
 
 fn a_cpuset_is_the_default_and_the_limit(guest: &mut Session) -> Result<()> {
-    let counts = guest.counts(&format!("cpuset 1; {}; {}; {READ}", MISSES.program(), MISSES.on(1)))?;
+    let counts =
+        guest.counts(&format!("cpuset 1; {}; {}; pmuctl read --format csv", MISSES.program(), MISSES.on(1)))?;
     counts.all(|row| &row.cpu, "1")?;
     guest.near("read", counts.exact()?, MISSES.size)?;
     let message = guest.refuses(3, "cpuset 1; pmuctl watch --backend msr -C 0 -n 1", &["outside your cpuset"])?;

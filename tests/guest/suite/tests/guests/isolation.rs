@@ -57,9 +57,11 @@ fn a_real_time_task_is_counted_on_time(guest: &mut Session) -> Result<()> {
     let output = guest.exits(
         0,
         &format!(
-            "{UNTHROTTLE}; unthrottle 2; guest-tool fifo 2 hog {} 1500 & sleep 0.2
-            pmuctl program L1D_CACHE_LD.I_STATE >&2; pmuctl watch --format csv -I 500ms -n 6
-            {READ} >totals; pmuctl clear; guest-tool dump >registers; kill $!",
+            // The misses come once the first row is out, so that all of them fall within the watch.
+            "{UNTHROTTLE}; unthrottle 2; guest-tool fifo 2 hog {} on-signal & hog=$!; sleep 0.2
+            pmuctl program L1D_CACHE_LD.I_STATE >&2; pmuctl watch --format csv -I 500ms -n 6 -o rows &
+            until [ -s rows ]; do sleep 0.1; done; kill -USR1 $hog; wait $!; cat rows; rm rows
+            {READ} >totals; pmuctl clear; guest-tool dump >registers; kill $hog",
             MISSES.size
         ),
     )?;
@@ -117,7 +119,7 @@ fn a_tickless_cpus_task_is_never_switched_out(guest: &mut Session) -> Result<()>
 fn no_command_waits_for_the_lowest_cpu(guest: &mut Session) -> Result<()> {
     let script = format!(
         "taskset -p -c 1-3 $$ >&2; taskset -p -c 1-3 $PPID >&2; {UNTHROTTLE}; unthrottle 0; guest-tool fifo 0 spin & sleep 0.2
-        taskset -c 0-3 pmuctl program instructions:u >&2; sleep 0.2; taskset -c 0-3 {READ}; pmuctl clear; kill $!
+        taskset -c 0-3 pmuctl program instructions:u >&2; sleep 0.2; taskset -c 0-3 pmuctl read --format csv; pmuctl clear; kill $!
         taskset -p -c 0-3 $PPID >&2"
     );
     ensure!(guest.counts(&script)?.cpu(0).exact()? > 1_000_000);
