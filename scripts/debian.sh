@@ -68,9 +68,12 @@ cached() {
     printf '%s' "$2" >"$folder/.finished"
 }
 
-# Installs those of the named packages that this machine lacks.
-install_missing() {
+# Installs those of the named packages that this machine lacks. Builds that run at once wait for each other.
+install_missing() (
     local package missing=() sudo=()
+    mkdir -p "$CACHE"
+    exec 8>"$CACHE/install.lock"
+    flock 8
     for package in "$@"; do
         dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
     done
@@ -80,4 +83,4 @@ install_missing() {
     # A broken third-party source must not stop us; the install fails if Debian's own is broken.
     "${sudo[@]}" apt-get -q update >&2 || true
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qy --no-install-recommends install "${missing[@]}" >&2
-}
+)

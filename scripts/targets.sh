@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Release builds for x86_64, i686, and i586, which needs no SSE. Source this file after
+# Release builds for x86_64, and for i586, which needs no SSE. Source this file after
 # scripts/debian.sh, with ROOT set to the top of the source.
 
 # Debian's compiler, because rustup may have no 32-bit target and no library source.
@@ -17,12 +17,15 @@ prepare_target() {
     cached rust-32 1 build_rust_32
 }
 
+# target_folder ARCH: 32 bits have their own, so that both can be built at once.
+target_folder() { if [ "$1" = x86_64 ]; then echo "$ROOT/target/cross"; else echo "$ROOT/target/cross-32"; fi; }
+
 # built_for ARCH: the folder that its programs and libraries are built in.
-built_for() { printf '%s\n' "$ROOT/target/cross/$1-unknown-linux-gnu/release"; }
+built_for() { printf '%s\n' "$(target_folder "$1")/$1-unknown-linux-gnu/release"; }
 
 # cargo_for ARCH COMMAND ARGUMENT...
 cargo_for() (
-    local rust=$CACHE/rust-32/usr options=(--target "$1-unknown-linux-gnu" --target-dir "$ROOT/target/cross")
+    local rust=$CACHE/rust-32/usr options=(--target "$1-unknown-linux-gnu" --target-dir "$(target_folder "$1")")
     [ "$1" = x86_64 ] || export RUSTC=$rust/bin/rustc LD_LIBRARY_PATH=$rust/lib/x86_64-linux-gnu
     if [ "$1" = i586 ]; then
         export RUSTC_BOOTSTRAP=1

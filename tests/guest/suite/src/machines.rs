@@ -10,9 +10,7 @@ use anyhow::{Context, Result, ensure};
 pub enum Arch {
     /// 64-bit, with perf and LIKWID.
     X86_64,
-    /// 32-bit with SSE2.
-    I686,
-    /// 32-bit without SSE.
+    /// 32-bit without SSE, as it is packaged.
     I586,
 }
 
@@ -20,7 +18,6 @@ impl Arch {
     fn name(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64",
-            Self::I686 => "i686",
             Self::I586 => "i586",
         }
     }
@@ -67,8 +64,8 @@ const fn machine(name: &'static str, arch: Arch, qemu_cpu: &'static str) -> Mach
 /// Every guest.
 pub static MACHINES: [Machine; 11] = [
     machine("xeon-e5440", Arch::X86_64, "Penryn,model=23,stepping=10,level=10"),
-    machine("pentium-m", Arch::I686, "pentium3,+sse2,+clflush,model=13,stepping=8,level=2,xlevel=0x80000008"),
-    machine("core-duo", Arch::I686, "coreduo"),
+    machine("pentium-m", Arch::I586, "pentium3,+sse2,+clflush,model=13,stepping=8,level=2,xlevel=0x80000008"),
+    machine("core-duo", Arch::I586, "coreduo"),
     machine("opteron-k8", Arch::X86_64, "Opteron_G2,model=65,stepping=2,model-id=AMD Opteron 2218"),
     machine("opteron-10h", Arch::X86_64, "Opteron_G3"),
     Machine { cpus: 4, threads: 2, ..machine("haswell", Arch::X86_64, "Haswell,-hle,-rtm") },

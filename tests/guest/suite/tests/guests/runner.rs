@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
-use pmu_guest::{MACHINES, Machine, Setup};
+use pmu_guest::{Arch, MACHINES, Machine, Setup};
 
 use crate::check::Check;
 use crate::session::Session;
@@ -39,7 +39,7 @@ pub fn run(checks: &[Check]) -> ExitCode {
     let (trials, boots) = plan(checks, &arguments, &figures);
 
     let needed: BTreeSet<_> = boots.iter().map(|boot| boot.machine.arch).collect();
-    if let Err(error) = needed.into_iter().try_for_each(pmu_guest::Arch::build) {
+    if let Err(error) = build(needed) {
         eprintln!("error: the guests cannot run: {error:#}");
         return ExitCode::FAILURE;
     }
@@ -55,6 +55,14 @@ pub fn run(checks: &[Check]) -> ExitCode {
         println!("measured {figure}");
     }
     conclusion.exit_code()
+}
+
+/// Builds all at once, since a link with LTO keeps only one core busy.
+fn build(arches: BTreeSet<Arch>) -> Result<()> {
+    std::thread::scope(|scope| {
+        let builds: Vec<_> = arches.into_iter().map(|arch| scope.spawn(move || arch.build())).collect();
+        builds.into_iter().try_for_each(|build| build.join().expect("a build does not panic"))
+    })
 }
 
 /// A trial for every check on each of its machines, and the boots that the chosen ones need.

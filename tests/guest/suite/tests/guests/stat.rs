@@ -15,6 +15,8 @@ pub fn checks() -> Vec<Check> {
         check!(a_task_is_followed_from_p_cores_to_e_cores, ["alderlake"]),
         slowly(check!(the_tlb_share_is_the_true_one, ["xeon-e5440", "opteron-k8"])),
         check!(a_command_gets_no_capability, XEON),
+        check!(perfs_own_output_gives_the_same_metrics, XEON),
+        check!(a_rust_program_gets_a_multiplexed_group, XEON),
     ]
 }
 
@@ -187,4 +189,32 @@ fn a_command_gets_no_capability(guest: &mut Session) -> Result<()> {
     let leaks = ["/dev/cpu", "perf_event]", "/run/pmuctl"];
     ensure!(!seen.lines().any(|line| line.contains("->") && leaks.iter().any(|leak| line.contains(leak))), "a leak");
     guest.ok("rm /tmp/stat.csv").map(drop)
+}
+
+fn perfs_own_output_gives_the_same_metrics(guest: &mut Session) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Metric {
+        event: String,
+        value: Option<f64>,
+    }
+    let work = format!("-e cycles:u,instructions:u -- guest-tool loop {CROWD_SIZE}");
+    let live = stat(guest, &work)?;
+    let ipc = live.event("instructions:u").exact()? as f64 / live.event("cycles:u").exact()? as f64;
+    for format in ["-x,", "-j"] {
+        let csv = guest.ok(&format!("perf stat {format} -o counts {work}; pmuctl stat --from counts --format csv"))?;
+        let rows: Vec<Metric> = csv_rows(&csv)?;
+        let value = |name: &str| rows.iter().find(|row| row.event == name).and_then(|row| row.value).context("no row");
+        guest.near(format, value("instructions:u")? as u64, CROWD_SIZE)?;
+        guest.near("IPC in millionths", (value("ipc")? * 1e6) as u64, (ipc * 1e6) as u64)?;
+    }
+    guest.ok("rm counts").map(drop)
+}
+
+fn a_rust_program_gets_a_multiplexed_group(guest: &mut Session) -> Result<()> {
+    let output = guest.exits(0, "metrics-rust cache guest-tool misses 20000000")?;
+    says(&output.stderr, &["multiplexed"])?;
+    let line = output.stdout.lines().find_map(|line| line.strip_prefix("l1d-misses: ")).context("no count")?;
+    let (count, rest) = line.split_once(' ').context("no state")?;
+    ensure!(rest.starts_with("(scaled)") && count.parse::<u64>()?.abs_diff(20_000_000) < 2_000_000, "{line}");
+    Ok(())
 }
