@@ -93,7 +93,7 @@ fn leaf_line(line: &str) -> Option<((u32, u32), [u32; 4])> {
 impl FromStr for CpuidDump {
     type Err = DumpError;
 
-    /// Lines that are neither a leaf nor a heading are passed over, so a dump can stand in a report.
+    /// Lines that are neither a leaf nor a heading are skipped, so a dump can be part of a report.
     fn from_str(text: &str) -> Result<Self, DumpError> {
         let mut cpus: BTreeMap<Cpu, Leaves> = BTreeMap::new();
         let mut cpu = Cpu(0);

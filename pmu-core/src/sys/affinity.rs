@@ -27,11 +27,11 @@ pub(crate) fn cpuset(online: &CpuSet) -> io::Result<CpuSet> {
     if online.without(&own).is_empty() {
         return Ok(own);
     }
-    // On a thread of its own, since the kernel remembers what a thread has asked for.
+    // Use a new thread: the kernel remembers the affinity that a thread has asked for.
     let ask = || confine(0, online.iter()).and_then(|()| allowed());
     std::thread::scope(|scope| {
         let asker = std::thread::Builder::new().spawn_scoped(scope, ask)?;
-        // A system-call filter may forbid asking.
+        // A seccomp filter may forbid `sched_setaffinity`.
         Ok(asker.join().ok().and_then(Result::ok).unwrap_or(own))
     })
 }

@@ -1,4 +1,4 @@
-//! Loads that each wait for the one before, so that their misses can be foretold.
+//! A pointer chase: each load depends on the one before, so the number of misses is predictable.
 
 use std::hint::black_box;
 use std::io;

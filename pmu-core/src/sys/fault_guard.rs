@@ -1,8 +1,8 @@
-//! Makes a faulting `rdpmc`, or a store to a full file system, an answer instead of a death.
+//! Turns the fault of an `rdpmc`, or of a store to a full file system, into a return value.
 //!
-//! An administrator can take the right away at any moment, and a disk can fill, so no check
-//! beforehand is enough. A handler steps over the instruction, and passes every other fault on. It
-//! knows pmuctl's own by a prefix that changes nothing, so a read pays only for testing the answer.
+//! An administrator can forbid `rdpmc` at any moment, and a disk can fill, so no earlier check is
+//! enough. A signal handler skips the instruction, and passes every other fault on. It recognises
+//! pmuctl's instructions by a redundant prefix, so a read costs only a test of its result.
 
 use std::arch::asm;
 use std::ffi::{c_int, c_void};
@@ -62,7 +62,7 @@ fn install(signal: Signal, previous: &OnceLock<Option<SigAction>>) -> bool {
     previous.get_or_init(install).is_some()
 }
 
-/// Has [`store_zero`] survive from now on.
+/// Installs the handler that lets [`store_zero`] survive a fault.
 pub(super) fn guard_stores() {
     install(Signal::SIGBUS, &BEFORE_BUS);
 }

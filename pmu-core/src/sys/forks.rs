@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// The process that something was made in.
+/// The number of forks when something was made. It differs in a child.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Generation(u32);
 

@@ -7,7 +7,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::machine::Machine;
 
-/// How often a thread that is awaited is looked at. An ordinary task yields its CPU well within this.
+/// How often a waiting thread checks the thread that it waits for. An ordinary task yields its CPU well within this.
 pub(crate) const STARVATION_CHECK: Duration = Duration::from_millis(20);
 
 /// The id of a thread, once it has started.
@@ -24,7 +24,7 @@ impl ThreadId {
         Some(self.0.load(Ordering::Acquire)).filter(|&id| id != 0)
     }
 
-    /// The id, if the thread has wanted to run since the last call with `last_seen`, and has not.
+    /// The ID, if the thread is runnable and its CPU time has not grown since the call that set `last_seen`.
     pub fn if_starved(&self, machine: &dyn Machine, last_seen: &mut Option<Duration>) -> Option<i32> {
         let thread = self.get()?;
         // Linux's `MAKE_THREAD_CPUCLOCK(thread, CPUCLOCK_SCHED)`.

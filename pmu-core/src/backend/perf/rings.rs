@@ -78,8 +78,8 @@ impl Ring {
         self.descriptors.iter().try_for_each(|descriptor| descriptor.enable())
     }
 
-    /// Whether the kernel may have had no room for more than `taken`. Its own record of a loss comes
-    /// only with the next record, and there may be none.
+    /// Whether `taken` nearly filled the ring, so that records may have been lost. The kernel writes
+    /// `PERF_RECORD_LOST` only with the next record, and there may be none.
     pub fn was_full(&self, taken: &[u8]) -> bool {
         const LONG_RECORD: usize = 512;
         taken.len() + LONG_RECORD > self.bytes

@@ -47,7 +47,7 @@ pub struct Sampling {
     pub stacks: bool,
 }
 
-/// Events that are being sampled.
+/// Events that are being sampled on counter overflow.
 ///
 /// A sample record holds the address, the process and thread, the time, under [`Rate::Frequency`]
 /// the period, and if asked for the call stack. Every other record ends with the time.
