@@ -57,7 +57,7 @@ fn reword(hint: Hint) -> Hint {
 }
 
 /// `cause`, followed by `hint` in pmuctl's words.
-pub fn message(cause: &dyn Display, hint: Option<Hint>) -> String {
+fn message(cause: &dyn Display, hint: Option<Hint>) -> String {
     hint.map_or_else(|| cause.to_string(), |hint| reword(hint).after(cause))
 }
 

@@ -1,7 +1,5 @@
 //! From the options of a command that measures to the library's [`Measurement`].
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use pmu_core::backend::Notice;
 use pmu_core::{Measurement, Target};
@@ -69,19 +67,6 @@ pub fn wording(host: &Host<'_>, notice: &Notice) -> String {
     }
 }
 
-/// Prints `notices`. Events that are unsupported for one reason share a line.
 pub fn tell(host: &Host<'_>, notices: &[Notice]) {
-    let mut unsupported: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for notice in notices {
-        match notice {
-            Notice::Unsupported { event, reason } => {
-                unsupported.entry(hints::message(reason, notice.hint())).or_default().push(event);
-            }
-            _ => note(wording(host, notice)),
-        }
-    }
-    for (reason, events) in unsupported {
-        let verb = if events.len() == 1 { "is" } else { "are" };
-        note(format_args!("{} {verb} unsupported: {reason}", events.join(", ")));
-    }
+    notices.iter().for_each(|notice| note(wording(host, notice)));
 }

@@ -1,6 +1,7 @@
 //! The library's tests on the simulator. They are one binary, since each costs a link.
 
 mod events;
+mod measurement;
 mod metrics;
 mod parsers;
 mod safety;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use pmu_core::Scope;
-use pmu_core::run::{Report, Row, Value};
+use pmu_core::run::{Column, Report, Row, Value};
 use pmu_core::sheet::Number;
 use pmu_core::snapshot::State;
 
@@ -62,13 +62,15 @@ pub(super) fn cell(value: &Value) -> String {
     format!("{number} {remarks}").trim_end().to_owned()
 }
 
-/// One row, with a line for each column.
+/// A line for each value.
 fn list(report: &Report) -> String {
-    let line = |(_, column, value): (_, pmu_core::run::Column<'_>, &Value)| {
+    let has_labels = report.rows().len() > 1;
+    let line = |(row, column, value): (&Row, Column<'_>, &Value)| {
         let (number, remarks) = number_and_remarks(value);
-        [number, column.unit().to_owned(), column.name().to_owned(), remarks].map(Cow::from).to_vec()
+        let cells = [report.label(row.scope()), number, column.unit().to_owned(), column.name().to_owned(), remarks];
+        cells.into_iter().skip(usize::from(!has_labels)).map(Cow::from).collect()
     };
-    aligned(&report.values().map(line).collect::<Vec<_>>(), |column| column == 0, None)
+    aligned(&report.values().map(line).collect::<Vec<_>>(), |column| column == usize::from(has_labels), None)
 }
 
 /// The heading of the first column, and what a row has there.
@@ -101,9 +103,14 @@ fn grid(report: &Report) -> String {
     aligned(&lines, |_| true, None) + &footer
 }
 
-pub(super) fn table(report: &Report) -> String {
-    let is_one_total = matches!(report.rows(), [only] if matches!(only.scope(), Scope::Tasks | Scope::Process { .. }));
-    heading(report) + &if is_one_total { list(report) } else { grid(report) }
+/// `is_imported` is for perf's counts, where each core type has events of its own.
+pub(super) fn table(report: &Report, is_imported: bool) -> String {
+    let is_listed = |row: &Row| match row.scope() {
+        Scope::Tasks | Scope::Process { .. } => true,
+        Scope::CoreType(_) => is_imported,
+        _ => false,
+    };
+    heading(report) + &if report.rows().iter().any(is_listed) { list(report) } else { grid(report) }
 }
 
 #[cfg(test)]

@@ -120,7 +120,8 @@ impl CountWriter {
         if self.format == Format::Table {
             let gap = if std::mem::take(&mut self.is_first) { "" } else { "\n" };
             let has_regions = report.rows().iter().all(|row| row.calls().is_some());
-            let table = if has_regions { regions::table(&report) } else { count_table::table(&report) };
+            let table =
+                if has_regions { regions::table(&report) } else { count_table::table(&report, run.is_imported()) };
             return Ok(format!("{gap}{table}").into_bytes());
         }
         for row in report.rows() {

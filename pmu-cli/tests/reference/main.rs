@@ -4,6 +4,7 @@
 //! prints how much of each reference table is present.
 
 mod constraints;
+mod counts;
 mod dumps;
 mod encodings;
 mod rows;

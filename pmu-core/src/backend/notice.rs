@@ -93,6 +93,10 @@ pub enum Notice {
         cpus: CpuSet,
     },
     CommandSetsTime,
+    SeveralUnsupported {
+        events: Vec<String>,
+        reason: &'static str,
+    },
     Passes {
         count: usize,
     },
@@ -126,7 +130,9 @@ impl Notice {
         let hint = |id, text: &'static str| Some(Hint::new(id, text));
         match self {
             Notice::NoCounter { clash, .. } => clash.hint(),
-            Notice::Unsupported { reason, .. } => Hint::for_unsupported(reason),
+            Notice::Unsupported { reason, .. } | Notice::SeveralUnsupported { reason, .. } => {
+                Hint::for_unsupported(reason)
+            }
             Notice::Gap(Gap::Detached(_)) => hint("count-its-cpus", "measure its CPUs instead"),
             Notice::Gap(Gap::MissedThreads) => {
                 hint("launch-or-count-cpus", "count it from its start, or measure its CPUs")
@@ -149,6 +155,22 @@ impl Notice {
     /// The notice and its hint, as one message for a person.
     pub fn with_hint(&self) -> String {
         self.hint().map_or_else(|| self.to_string(), |hint| hint.after(self))
+    }
+
+    /// `notices`, with one at the end for all events that are unsupported for the same reason.
+    pub(crate) fn merged(notices: &[Notice]) -> Vec<Notice> {
+        let (mut merged, mut unsupported) = (Vec::new(), BTreeMap::<_, Vec<String>>::new());
+        for notice in notices {
+            match notice {
+                Notice::Unsupported { event, reason } => unsupported.entry(*reason).or_default().push(event.clone()),
+                _ => merged.push(notice.clone()),
+            }
+        }
+        merged.extend(unsupported.into_iter().map(|(reason, events)| match &events[..] {
+            [event] => Notice::Unsupported { event: event.clone(), reason },
+            _ => Notice::SeveralUnsupported { events, reason },
+        }));
+        merged
     }
 
     /// One [`Notice::Shared`] for each topology level, such as a cache or node, that `events` count for.
@@ -223,6 +245,7 @@ impl fmt::Display for Notice {
                 "the command is pinned to {}, and the msr backend counts the whole CPU: everything that runs there",
                 cpus.phrase()
             ),
+            Notice::SeveralUnsupported { events, reason } => write!(f, "{} are unsupported: {reason}", events.join(", ")),
             Notice::CommandSetsTime => {
                 f.write_str("the simulated CPUs run their own workloads; the command only sets the time")
             }

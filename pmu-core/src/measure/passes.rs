@@ -32,9 +32,11 @@ impl<'a, P> Log<'a, P> {
         P: FnMut(Progress<'_>) -> std::result::Result<(), E>,
     {
         let known = self.told.len();
-        for notice in notices {
-            if !self.told.contains(notice) {
-                self.told.push(notice.clone());
+        let mut notices = notices.to_vec();
+        notices.dedup();
+        for notice in Notice::merged(&notices) {
+            if !self.told.contains(&notice) {
+                self.told.push(notice);
             }
         }
         if self.told.len() == known { Ok(()) } else { (self.progress)(Progress::Notices(&self.told[known..])) }
