@@ -2,7 +2,7 @@
 
 use pmu_tests::{Record, Sandbox};
 
-use crate::watcher::{FOUNDING, registers};
+use crate::background::{FOUNDING, registers};
 
 fn value(row: &Record) -> u64 {
     assert_eq!((row["state"].as_str(), row["source"].as_str()), ("ok", "simulated"), "{row:?}");

@@ -1,5 +1,6 @@
 //! The command line and the output contract, on the real binary and the simulator.
 
+mod background;
 mod calibrating;
 mod completing;
 mod contract;
@@ -15,4 +16,3 @@ mod scopes;
 mod tables;
 mod user_groups;
 mod verifying;
-mod watcher;

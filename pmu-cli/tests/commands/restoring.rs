@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use pmu_tests::Sandbox;
 
-use crate::watcher::{Watcher, registers};
+use crate::background::{BackgroundWatch, registers};
 
 #[test]
 fn a_signal_or_a_closed_pipe_restores_and_exits_0() {
@@ -11,7 +11,7 @@ fn a_signal_or_a_closed_pipe_restores_and_exits_0() {
         let sandbox = Sandbox::simulating(machine);
         let before = registers(&sandbox, machine);
         for signal in [Some(Signal::SIGINT), Some(Signal::SIGTERM), Some(Signal::SIGHUP), None] {
-            let watcher = Watcher::start(&sandbox, "watch l1d-misses");
+            let watcher = BackgroundWatch::start(&sandbox, "watch l1d-misses");
             assert_ne!(registers(&sandbox, machine), before);
             let status = match signal {
                 Some(signal) => watcher.end(signal).0,
@@ -28,7 +28,7 @@ fn the_next_run_undoes_what_a_killed_one_left() {
     for next in ["clear", "watch -n 1 -I 1 branches branch-misses"] {
         let sandbox = Sandbox::simulating("xeon-e5440");
         let before = registers(&sandbox, "xeon-e5440");
-        Watcher::start(&sandbox, "watch l1d-misses llc-misses").end(Signal::SIGKILL);
+        BackgroundWatch::start(&sandbox, "watch l1d-misses llc-misses").end(Signal::SIGKILL);
         assert_ne!(registers(&sandbox, "xeon-e5440"), before);
         sandbox.run(next).exits(0);
         assert_eq!(registers(&sandbox, "xeon-e5440"), before, "{next}");
@@ -40,8 +40,8 @@ fn two_watchers_share_the_counters_and_each_restores_its_own() {
     for machine in ["xeon-e5440", "pentium-m", "zen4"] {
         let sandbox = Sandbox::simulating(machine);
         let before = registers(&sandbox, machine);
-        let first = Watcher::start(&sandbox, "watch -C 0 l1d-misses");
-        let mut second = Watcher::start(&sandbox, "watch -C 0 branches");
+        let first = BackgroundWatch::start(&sandbox, "watch -C 0 l1d-misses");
+        let mut second = BackgroundWatch::start(&sandbox, "watch -C 0 branches");
         assert!(first.end(Signal::SIGTERM).1.iter().all(|row| row["state"] == "ok"), "{machine}");
         let status = sandbox.run("status -C 0 --format csv").exits(0).csv();
         let busy: Vec<_> = status.iter().filter(|row| row["owner"] != "free").map(|row| &row["event"]).collect();
@@ -56,16 +56,16 @@ fn two_watchers_share_the_counters_and_each_restores_its_own() {
 #[test]
 fn a_watchers_counters_are_busy_for_program() {
     let sandbox = Sandbox::simulating("xeon-e5440");
-    let watcher = Watcher::start(&sandbox, "watch l1d-misses llc-misses");
+    let watcher = BackgroundWatch::start(&sandbox, "watch l1d-misses llc-misses");
     sandbox.run("program branches").exits(5).says(&format!("is busy (pmuctl {})", watcher.pid()));
 }
 
 #[test]
 fn what_program_set_outlives_its_watch_and_other_watchers() {
     let sandbox = Sandbox::simulating("xeon-e5440");
-    Watcher::start(&sandbox, "program --watch L1D_REPL").end(Signal::SIGINT);
+    BackgroundWatch::start(&sandbox, "program --watch L1D_REPL").end(Signal::SIGINT);
     let programmed = registers(&sandbox, "xeon-e5440");
-    Watcher::start(&sandbox, "watch branches").end(Signal::SIGINT);
+    BackgroundWatch::start(&sandbox, "watch branches").end(Signal::SIGINT);
     assert_eq!(registers(&sandbox, "xeon-e5440"), programmed);
     assert_eq!(sandbox.run("read --format csv").exits(0).csv()[0]["event"], "L1D_REPL");
 }

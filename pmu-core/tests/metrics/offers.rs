@@ -11,7 +11,8 @@ use pmu_core::plan::turns;
 use pmu_core::pmu::Layout;
 use pmu_sim::Model;
 
-use crate::support::bench::{BUILT_IN, Bench, built_in, group_of, select};
+use crate::support::groups::{BUILT_IN, built_in, group_of, select};
+use crate::support::test_machine::TestMachine;
 
 /// The selection of each group that `processor` offers, after planning its register writes.
 fn scheduled(name: &str, processor: &Processor) -> Vec<(&'static str, Selection)> {
@@ -61,17 +62,18 @@ fn on_every_table_and_no_formula_is_out_of_reach() {
 #[test]
 fn on_every_simulated_machine() {
     for model in Model::all() {
-        let bench = Bench::new(model.name());
-        let offered = scheduled(model.name(), &bench.processor);
+        let host = TestMachine::new(model.name());
+        let offered = scheduled(model.name(), &host.processor);
         assert!(offered.iter().any(|(group, _)| *group == "tlb"), "{}", model.name());
         // The backend itself must also find turns, beside the watchdog where there can be one.
-        let watchdog = if bench.processor.pmus()[0].layout() == Layout::P5 { "" } else { ",watchdog" };
-        let cpus = bench.processor.pmus().len().pow(2).min(4);
-        let [idle, watched] = ["", watchdog].map(|option| Bench::new(&format!("{},cpus={cpus}{option}", model.name())));
+        let watchdog = if host.processor.pmus()[0].layout() == Layout::P5 { "" } else { ",watchdog" };
+        let cpus = host.processor.pmus().len().pow(2).min(4);
+        let [idle, watched] =
+            ["", watchdog].map(|option| TestMachine::new(&format!("{},cpus={cpus}{option}", model.name())));
         for (group, _) in offered {
             // The P6's FLOPS and the Knights Corner's L2 misses need the very counter that it takes.
-            let bench = if group == "flops" || model.name() == "knights-corner" { &idle } else { &watched };
-            assert!(!bench.count(built_in(group), 0).snapshot.readings.is_empty());
+            let host = if group == "flops" || model.name() == "knights-corner" { &idle } else { &watched };
+            assert!(!host.count(built_in(group), 0).snapshot.readings.is_empty());
         }
     }
 }
@@ -79,7 +81,7 @@ fn on_every_simulated_machine() {
 #[test]
 fn the_first_ratio_of_a_group_is_counted_in_one_turn_on_two_counters() {
     for machine in ["xeon-e5440", "pentium-m"] {
-        let processor = Bench::new(machine).processor;
+        let processor = TestMachine::new(machine).processor;
         for group in ["overview", "cache", "tlb", "branch"] {
             let selection = select(&processor, built_in(group)).unwrap();
             let bundles = selection.bundles();
@@ -91,7 +93,7 @@ fn the_first_ratio_of_a_group_is_counted_in_one_turn_on_two_counters() {
 
 #[test]
 fn a_pentium_m_has_no_machine_clears_and_nothing_stands_in() {
-    let processor = Bench::new("pentium-m").processor;
+    let processor = TestMachine::new("pentium-m").processor;
     assert!(Event::resolve(&processor, "machine-clears").is_err());
     let metrics = select(&processor, built_in("branch")).unwrap().metrics;
     assert!(metrics.iter().all(|metric| metric.name != "clears-pki"));
@@ -104,7 +106,7 @@ fn a_pentium_m_has_no_machine_clears_and_nothing_stands_in() {
 
 #[test]
 fn a_typo_or_another_models_event_is_a_load_error() {
-    let processor = Bench::new("xeon-e5440").processor;
+    let processor = TestMachine::new("xeon-e5440").processor;
     for (formula, culprit) in [
         ("'l1d-mises / cycles'", "l1d-mises"),
         ("['cycles / seconds', 'cycels / seconds']", "cycels"),
@@ -122,7 +124,7 @@ fn a_typo_or_another_models_event_is_a_load_error() {
 
 #[test]
 fn an_event_that_borrows_a_name_does_not_feed_a_formula() {
-    let processor = Bench::new("xeon-e5440").processor;
+    let processor = TestMachine::new("xeon-e5440").processor;
     let mut selection = Selection::default();
     selection.add_event(Event::resolve(&processor, "cpu/event=0xc4,name=instructions/").unwrap()).unwrap();
     selection.add_group(&processor, built_in("cache")).unwrap();
@@ -131,7 +133,7 @@ fn an_event_that_borrows_a_name_does_not_feed_a_formula() {
 
 #[test]
 fn two_groups_may_share_a_metric_but_not_disagree_on_it() {
-    let processor = Bench::new("xeon-e5440").processor;
+    let processor = TestMachine::new("xeon-e5440").processor;
     let mut selection = select(&processor, built_in("overview")).unwrap();
     let ipc = |formula| group_of(&format!("[[metric]]\nname = 'ipc'\nformula = '{formula}'")).unwrap();
     selection.add_group(&processor, &ipc("instructions / cycles")).unwrap();

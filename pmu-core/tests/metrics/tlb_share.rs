@@ -8,7 +8,8 @@ use pmu_core::sheet::Subject;
 use pmu_core::snapshot::State;
 use pmu_sim::{Activity, MemoryModel, Model, Ring};
 
-use crate::support::bench::{Bench, assert_within, built_in};
+use crate::support::groups::{assert_within, built_in};
+use crate::support::test_machine::TestMachine;
 
 const METRIC: &str = "tlb-time-percent";
 
@@ -18,23 +19,23 @@ fn share(walk_cycles: u64, did: Activity) -> f64 {
 
 /// Compares each CPU and the total, and on the CPU that chases pointers also the parts.
 fn matches_the_truth(machine: &str, tlb_miss_cycles: Option<f64>, state: State) {
-    let bench = Bench::new(machine);
-    let mut tlb = bench.count(built_in("tlb"), 60);
+    let host = TestMachine::new(machine);
+    let mut tlb = host.count(built_in("tlb"), 60);
     tlb.sheet.tlb_miss_cycles = tlb_miss_cycles;
-    let cpus = bench.processor.cpus();
-    let each = cpus.iter().map(|cpu| (Subject::Cpu(cpu), bench.simulator.truth(cpu)));
-    let all = cpus.iter().fold(Activity::default(), |sum, cpu| sum + bench.simulator.truth(cpu));
+    let cpus = host.processor.cpus();
+    let each = cpus.iter().map(|cpu| (Subject::Cpu(cpu), host.sim.truth(cpu)));
+    let all = cpus.iter().fold(Activity::default(), |sum, cpu| sum + host.sim.truth(cpu));
     for (subject, did) in each.chain([(Subject::All, all)]) {
         let (value, truth) = (tlb.value(subject, METRIC), share(did.walk_cycles, did));
         println!("{machine} {subject:?}: {value:.3} for {truth:.3}");
         assert_within(0.1, value, truth, &format!("{machine} {subject:?}"));
         assert_eq!(tlb.cell(subject, METRIC).state, state);
     }
-    let did = bench.simulator.truth(Cpu(1));
+    let did = host.sim.truth(Cpu(1));
     assert!(share(did.walk_cycles, did) > 5.0);
     for (metric, walk_cycles) in [
-        ("tlb-user-percent", bench.simulator.truth_in(Cpu(1), Ring::User).walk_cycles),
-        ("tlb-kernel-percent", bench.simulator.truth_in(Cpu(1), Ring::Kernel).walk_cycles),
+        ("tlb-user-percent", host.sim.truth_in(Cpu(1), Ring::User).walk_cycles),
+        ("tlb-kernel-percent", host.sim.truth_in(Cpu(1), Ring::Kernel).walk_cycles),
         ("dtlb-time-percent", did.walk_cycles - did.fetch_walk_cycles),
         ("itlb-time-percent", did.fetch_walk_cycles),
     ] {
@@ -85,22 +86,22 @@ fn an_opteron_10h_estimates() {
 
 #[test]
 fn a_hybrid_counts_on_its_p_cores_and_estimates_for_a_total_or_a_process() {
-    let bench = Bench::new("alderlake");
-    let mut tlb = bench.count(built_in("tlb"), 60);
+    let host = TestMachine::new("alderlake");
+    let mut tlb = host.count(built_in("tlb"), 60);
     tlb.sheet.tlb_miss_cycles = Some(calibrate("alderlake"));
-    let all = bench.processor.cpus().iter().fold(Activity::default(), |sum, cpu| sum + bench.simulator.truth(cpu));
+    let all = host.processor.cpus().iter().fold(Activity::default(), |sum, cpu| sum + host.sim.truth(cpu));
     assert_within(0.1, tlb.value(Subject::All, METRIC), share(all.walk_cycles, all), "all");
     let states = [Subject::CoreType(0), Subject::CoreType(1), Subject::All].map(|row| tlb.cell(row, METRIC).state);
     assert_eq!(states, [State::Scaled, State::Estimate, State::Estimate]);
 
     tlb.snapshot.readings.retain_mut(|reading| reading.cpu.take() == Some(Cpu(1)));
-    let did = bench.simulator.truth(Cpu(1));
+    let did = host.sim.truth(Cpu(1));
     assert_within(0.1, tlb.value(Subject::Process, METRIC), share(did.walk_cycles, did), "a process");
 }
 
 #[test]
 fn an_estimate_is_capped_at_a_hundred() {
-    let mut tlb = Bench::new("opteron-k8").count(built_in("tlb"), 4);
+    let mut tlb = TestMachine::new("opteron-k8").count(built_in("tlb"), 4);
     tlb.sheet.tlb_miss_cycles = Some(1e6);
     assert_eq!(tlb.value(Subject::Cpu(Cpu(1)), METRIC), 100.0);
 }
@@ -108,7 +109,7 @@ fn an_estimate_is_capped_at_a_hundred() {
 #[test]
 fn without_an_event_for_data_misses_it_is_unsupported_even_when_calibrated() {
     for machine in ["pentium-m", "pentium-iii"] {
-        let mut tlb = Bench::new(machine).count(built_in("tlb"), 4);
+        let mut tlb = TestMachine::new(machine).count(built_in("tlb"), 4);
         tlb.sheet.tlb_miss_cycles = Some(30.0);
         for subject in [Subject::Cpu(Cpu(0)), Subject::All] {
             let cell = tlb.cell(subject, METRIC);

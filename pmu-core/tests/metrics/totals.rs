@@ -6,7 +6,8 @@ use pmu_core::cpu::Cpu;
 use pmu_core::sheet::{Number, Sheet, Subject};
 use pmu_core::snapshot::{Method, Reading, Snapshot, Source, State, Tally};
 
-use crate::support::bench::{Bench, Measured, built_in, group_of, select};
+use crate::support::groups::{Measured, built_in, group_of, select};
+use crate::support::test_machine::TestMachine;
 
 const SECOND: u64 = 1_000_000_000;
 const IPC: &str = "instructions / cycles";
@@ -17,7 +18,7 @@ fn counted(count: u64) -> Tally {
 
 /// Two seconds of a metric `m`, given each CPU's tallies in the order of the formula's events.
 fn measured<const EVENTS: usize>(formula: &str, cpus: &[[Tally; EVENTS]]) -> Measured {
-    let processor = Bench::new("xeon-e5440").processor;
+    let processor = TestMachine::new("xeon-e5440").processor;
     let group = group_of(&format!("[[metric]]\nname = 'm'\nformula = '{formula}'")).unwrap();
     let selection = select(&processor, &group).unwrap();
     let names: Vec<String> = selection.events.iter().map(|event| event.name.clone()).collect();
@@ -92,17 +93,17 @@ fn a_count_beyond_53_bits_stays_exact() {
 
 #[test]
 fn a_nodes_metric_has_one_cell_for_each_node() {
-    let memory = Bench::new("opteron-10h").count(built_in("memory"), 6);
+    let memory = TestMachine::new("opteron-10h").count(built_in("memory"), 6);
     let holders = (0..8).filter(|&cpu| memory.find(Subject::Cpu(Cpu(cpu)), "memory-mib-s").is_some());
     assert_eq!(holders.collect::<Vec<_>>(), [0, 4]);
     let sum = [0, 4].map(|cpu| memory.value(Subject::Cpu(Cpu(cpu)), "memory-mib-s")).iter().sum();
     assert!(sum > 0.0);
-    crate::support::bench::assert_within(1e-9, memory.value(Subject::All, "memory-mib-s"), sum, "both nodes");
+    crate::support::groups::assert_within(1e-9, memory.value(Subject::All, "memory-mib-s"), sum, "both nodes");
 }
 
 #[test]
 fn core_types_with_different_formulas_have_totals_of_their_own_and_no_joint_one() {
-    let topdown = Bench::new("alderlake").count(built_in("topdown"), 6);
+    let topdown = TestMachine::new("alderlake").count(built_in("topdown"), 6);
     for core_type in [0, 1] {
         assert!(topdown.value(Subject::CoreType(core_type), "retiring") > 0.0);
     }

@@ -9,7 +9,8 @@ use pmu_core::metric::GroupError;
 use pmu_core::sheet::Subject;
 use pmu_sim::{Activity, Model, Ring, Workload};
 
-use crate::support::bench::{BUILT_IN, Bench, TURN, select};
+use crate::support::groups::{BUILT_IN, TURN, select};
+use crate::support::test_machine::TestMachine;
 
 const WALK_CYCLES: u64 = 30;
 /// The work of one turn in user mode. No two quantities are alike, so none can pass for another.
@@ -151,19 +152,19 @@ fn expected(metric: &str, table: &str, clock: u64, did: &Activity) -> f64 {
 fn each_metric_has_its_true_value_wherever_it_has_one() {
     let (mut wrong, mut compared) = (Vec::new(), BTreeSet::new());
     for model in Model::all() {
-        let is_hybrid = Bench::new(model.name()).processor.pmus().len() > 1;
-        let bench = Bench::new(&format!("{}{}", model.name(), if is_hybrid { "" } else { ",cpus=1" }));
-        let (simulator, pmus) = (&bench.simulator, bench.processor.pmus());
-        bench.processor.cpus().iter().for_each(|cpu| simulator.set_workload(cpu, Workload::Idle));
+        let is_hybrid = TestMachine::new(model.name()).processor.pmus().len() > 1;
+        let host = TestMachine::new(&format!("{}{}", model.name(), if is_hybrid { "" } else { ",cpus=1" }));
+        let (simulator, pmus) = (&host.sim, host.processor.pmus());
+        host.processor.cpus().iter().for_each(|cpu| simulator.set_workload(cpu, Workload::Idle));
         let user = user_work(model);
         let kernel = user.map(|count| count / KERNEL_DIVISOR);
         for group in BUILT_IN.iter() {
-            let selection = match select(&bench.processor, group) {
+            let selection = match select(&host.processor, group) {
                 Err(GroupError::NotOffered(_)) => continue,
                 selection => selection.unwrap(),
             };
-            let mut measured = bench.count_with(group, 12, || {
-                for cpu in bench.processor.cpus().iter() {
+            let mut measured = host.count_with(group, 12, || {
+                for cpu in host.processor.cpus().iter() {
                     simulator.inject(cpu, Ring::User, &user);
                     simulator.inject(cpu, Ring::Kernel, &kernel);
                 }

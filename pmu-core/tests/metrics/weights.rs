@@ -1,6 +1,6 @@
 //! The factors in the formulas that the simulator does not exercise, against what the events' names say.
 
-use crate::support::bench::{BUILT_IN, assert_within, built_in};
+use crate::support::groups::{BUILT_IN, assert_within, built_in};
 
 const SECONDS: f64 = 4.0;
 const MIB: f64 = 1048576.0;

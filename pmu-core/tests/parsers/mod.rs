@@ -15,7 +15,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use crate::support::property::{check, check_parser};
-use crate::support::rig::Rig;
+use crate::support::test_machine::TestMachine;
 
 const GROUP: &str = include_str!("../../groups/branch.toml");
 const VERSION_1: &str = include_str!("../safety/journal-v1.json");
@@ -40,7 +40,7 @@ fn mangled(text: String, words: &'static str) -> impl Strategy<Value = String> {
 
 fn processors() -> Vec<Processor> {
     let machines = ["p5", "pentium-iii", "netburst", "xeon-e5440", "nehalem-ep", "lunarlake", "opteron-k8", "zen4"];
-    machines.map(|machine| Rig::new(machine).processor).into()
+    machines.map(|machine| TestMachine::new(machine).processor).into()
 }
 
 fn select_of(pmu: &Pmu, event: &Event) -> Option<u64> {
@@ -66,7 +66,7 @@ fn no_event_text_panics_or_sets_the_interrupt_bit() {
 
 #[test]
 fn event_fields_land_where_the_manual_puts_them() {
-    let processor = Rig::new("skylake").processor;
+    let processor = TestMachine::new("skylake").processor;
     let pmu = &processor.pmus()[0];
     check(
         300,

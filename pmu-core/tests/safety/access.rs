@@ -8,7 +8,7 @@ use pmu_core::event::entries;
 use pmu_core::snapshot::{Method, State};
 use pmu_core::{Denial, Error, ErrorKind};
 
-use crate::support::rig::{Rig, TICK, states};
+use crate::support::test_machine::{TICK, TestMachine, states};
 
 #[test]
 fn five_denials_have_five_diagnoses_each_with_its_fix() {
@@ -20,34 +20,34 @@ fn five_denials_have_five_diagnoses_each_with_its_fix() {
         ("lockdown", Denial::Lockdown, "the perf backend"),
         ("writes-off", Denial::WritesOff, "allow_writes"),
     ] {
-        let rig = Rig::new(&format!("xeon-e5440,{option}"));
-        let error = rig.refusal("branches");
+        let host = TestMachine::new(&format!("xeon-e5440,{option}"));
+        let error = host.refusal("branches");
         assert!(matches!(error, Error::Denied(found) if found == denial), "{option}: {error}");
         assert_eq!(error.kind(), ErrorKind::NoAccess);
         let message = error.with_hint();
         assert!(message.contains(fix) && message.contains("sudo") == (fix == "sudo"), "{message}");
-        assert!(messages.insert(message) && rig.journals().is_empty());
+        assert!(messages.insert(message) && host.journals().is_empty());
     }
 }
 
 #[test]
 fn a_thousand_intervals_write_no_register() {
-    let rig = Rig::new("skylake,cpus=2,watchdog");
-    rig.program("branches");
-    let mut sessions = [rig.watch(), rig.start("cycles,instructions")];
-    let writes = rig.sim.writes().len();
+    let host = TestMachine::new("skylake,cpus=2,watchdog");
+    host.program("branches");
+    let mut sessions = [host.watch(), host.start("cycles,instructions")];
+    let writes = host.sim.writes().len();
     for _ in 0..1_000 {
-        rig.sim.advance(10 * TICK);
+        host.sim.advance(10 * TICK);
         for session in &mut sessions {
             assert!(session.sample().unwrap().readings.iter().all(|reading| reading.tally.state() == State::Ok));
         }
     }
-    assert_eq!(rig.sim.writes().len(), writes);
+    assert_eq!(host.sim.writes().len(), writes);
 }
 
 #[test]
 fn events_are_listed_without_a_driver_or_a_privilege() {
-    let listed = |spec| entries(&Rig::new(spec).processor.pmus()[0]).count();
+    let listed = |spec| entries(&TestMachine::new(spec).processor.pmus()[0]).count();
     assert!(listed("xeon-e5440") > 100);
     assert_eq!(listed("xeon-e5440,no-driver,no-permission"), listed("xeon-e5440"));
 }
@@ -56,10 +56,10 @@ fn events_are_listed_without_a_driver_or_a_privilege() {
 fn each_rdpmc_setting_counts_and_reports_its_method() {
     for (setting, method) in [(0, Method::Device), (1, Method::Rdpmc), (2, Method::Rdpmc)] {
         for machine in ["xeon-e5440", "alderlake"] {
-            let rig = Rig::new(&format!("{machine},rdpmc={setting}"));
-            let mut session = rig.start("branches,instructions");
-            assert!(rig.assert_counts(&mut session).readings.iter().all(|reading| reading.method == method));
-            assert_eq!(rig.sim.rdpmc_count() > 0, method == Method::Rdpmc);
+            let host = TestMachine::new(&format!("{machine},rdpmc={setting}"));
+            let mut session = host.start("branches,instructions");
+            assert!(host.assert_counts(&mut session).readings.iter().all(|reading| reading.method == method));
+            assert_eq!(host.sim.rdpmc_count() > 0, method == Method::Rdpmc);
             assert_eq!(session.take_notices().len(), usize::from(method == Method::Device));
         }
     }
@@ -67,10 +67,10 @@ fn each_rdpmc_setting_counts_and_reports_its_method() {
 
 #[test]
 fn losing_rdpmc_mid_run_loses_no_count() {
-    let rig = Rig::new("xeon-e5440");
-    let mut session = rig.start("branches");
-    rig.sim.set_rdpmc(0);
-    assert!(rig.assert_counts(&mut session).readings.iter().all(|reading| reading.method == Method::Device));
+    let host = TestMachine::new("xeon-e5440");
+    let mut session = host.start("branches");
+    host.sim.set_rdpmc(0);
+    assert!(host.assert_counts(&mut session).readings.iter().all(|reading| reading.method == Method::Device));
     assert!(matches!(session.take_notices()[..], [Notice::ReadsThroughDevice { .. }]));
 }
 
@@ -78,21 +78,21 @@ fn losing_rdpmc_mid_run_loses_no_count() {
 fn a_virtual_machine_without_a_pmu_gets_no_advice_about_permissions() {
     for machine in ["skylake", "opteron-k8", "zen4"] {
         for defect in ["faults", "reads-zero"] {
-            let rig = Rig::new(&format!("{machine},hypervisor,pmu={defect}"));
-            let error = rig.refusal("branches");
+            let host = TestMachine::new(&format!("{machine},hypervisor,pmu={defect}"));
+            let error = host.refusal("branches");
             assert_eq!(error.kind(), ErrorKind::NoPmu, "{machine} {defect}: {error}");
             assert!(["sudo", "root", "permission"].iter().all(|word| !error.with_hint().contains(word)));
-            assert!(rig.journals().is_empty());
+            assert!(host.journals().is_empty());
         }
     }
 }
 
 #[test]
 fn a_pmu_that_never_counts_gives_no_zeros() {
-    let rig = Rig::new("skylake,hypervisor,pmu=never-counts");
-    let mut session = rig.start("branches,instructions");
+    let host = TestMachine::new("skylake,hypervisor,pmu=never-counts");
+    let mut session = host.start("branches,instructions");
     assert!(session.take_notices().contains(&Notice::NotCounting));
-    assert_eq!(states(&rig.interval(&mut session), 1), [State::NotCounting; 2]);
-    rig.program("branch-misses");
-    assert_eq!(states(&rig.read(), 1), [State::NotCounting]);
+    assert_eq!(states(&host.interval(&mut session), 1), [State::NotCounting; 2]);
+    host.program("branch-misses");
+    assert_eq!(states(&host.read(), 1), [State::NotCounting]);
 }

@@ -8,7 +8,7 @@ use pmu_core::cpu::Cpu;
 use pmu_core::machine::{Machine, Setting};
 use pmu_core::snapshot::State;
 
-use crate::support::rig::{Fault, Rig, TICK, rotating, stopping_watchdog};
+use crate::support::test_machine::{Fault, TICK, TestMachine, rotating, stopping_watchdog};
 
 /// More events than any family has counters for.
 const CROWD: &str = "branches,branch-misses,branches:u,branches:k,branch-misses:u,branch-misses:k,instructions:u,instructions:k,instructions,cycles:u,cycles:k,cycles";
@@ -23,30 +23,36 @@ struct Family {
 }
 
 /// Puts `fault` at each write of `operation` in turn, on a fresh machine that `prepare` has had.
-fn at_every_write<T>(family: &Family, what: &str, prepare: impl Fn(&Rig) -> T, operation: impl Fn(&Rig, T)) {
+fn at_every_write<T>(
+    family: &Family,
+    what: &str,
+    prepare: impl Fn(&TestMachine) -> T,
+    operation: impl Fn(&TestMachine, T),
+) {
     for fault in [Fault::Failure, Fault::KillBefore, Fault::KillAfter] {
         for nth in 0.. {
-            let rig = Rig::new(family.spec);
-            for (cpu, &(msr, value)) in rig.cpus().iter().flat_map(|cpu| family.stale.iter().map(move |at| (cpu, at))) {
-                rig.sim.poke(cpu, msr, value);
+            let host = TestMachine::new(family.spec);
+            for (cpu, &(msr, value)) in host.cpus().iter().flat_map(|cpu| family.stale.iter().map(move |at| (cpu, at)))
+            {
+                host.sim.poke(cpu, msr, value);
             }
-            let mut before = rig.sim.dump();
-            let watchdog = rig.sim.setting(Setting::NmiWatchdog);
-            let prepared = prepare(&rig);
+            let mut before = host.sim.dump();
+            let watchdog = host.sim.setting(Setting::NmiWatchdog);
+            let prepared = prepare(&host);
             if what.contains("recovery") {
-                rig.sim.suspend();
-                before = rig.sim.dump();
+                host.sim.suspend();
+                before = host.sim.dump();
             }
-            rig.sim.advance(TICK);
-            let struck = rig.with_fault(fault, nth, || operation(&rig, prepared));
+            host.sim.advance(TICK);
+            let struck = host.with_fault(fault, nth, || operation(&host, prepared));
             let case = format!("{fault:?} at write {nth} of {what} on {}", family.spec);
             if struck && fault == Fault::Failure && what == "program" {
-                assert_eq!(rig.changes(&before), [""; 0], "no rollback after {case}");
+                assert_eq!(host.changes(&before), [""; 0], "no rollback after {case}");
             }
-            rig.clear();
-            assert_eq!(rig.changes(&before), [""; 0], "{case}");
-            assert_eq!(rig.sim.setting(Setting::NmiWatchdog), watchdog, "{case}");
-            assert!(rig.journals().is_empty(), "{case}");
+            host.clear();
+            assert_eq!(host.changes(&before), [""; 0], "{case}");
+            assert_eq!(host.sim.setting(Setting::NmiWatchdog), watchdog, "{case}");
+            assert!(host.journals().is_empty(), "{case}");
             if !struck {
                 assert!(nth > 0, "nothing was written: {case}");
                 break;
@@ -55,7 +61,7 @@ fn at_every_write<T>(family: &Family, what: &str, prepare: impl Fn(&Rig) -> T, o
     }
 }
 
-fn sample_once(_: &Rig, mut session: Session) {
+fn sample_once(_: &TestMachine, mut session: Session) {
     let _ = session.sample();
 }
 
@@ -67,26 +73,31 @@ fn survives(family: Family) {
             stopping_watchdog(request);
         }
     };
-    let start = |rig: &Rig| rig.try_start(events, adjust);
-    let program = |rig: &Rig| rig.try_program(events, adjust);
-    let programmed = |rig: &Rig| program(rig).unwrap();
+    let start = |host: &TestMachine| host.try_start(events, adjust);
+    let program = |host: &TestMachine| host.try_program(events, adjust);
+    let programmed = |host: &TestMachine| program(host).unwrap();
 
     // Dropping the session finishes it, so these writes include those of finishing.
-    at_every_write(&family, "start", |_| (), |rig, ()| drop(start(rig)));
-    at_every_write(&family, "program", |_| (), |rig, ()| drop(program(rig)));
-    at_every_write(&family, "re-program", programmed, |rig, ()| drop(rig.try_program("instructions:u", |_| ())));
-    at_every_write(&family, "clear", programmed, |rig, ()| drop(rig.driver().clear(None, &mut Vec::new())));
-    let killed = |rig: &Rig| rig.kill(start(rig).unwrap());
-    at_every_write(&family, "clean-up", killed, |rig, ()| drop(rig.driver().clear(None, &mut Vec::new())));
-    let crowded = |rig: &Rig| {
-        let session = rig.try_start(crowd, rotating).unwrap();
+    at_every_write(&family, "start", |_| (), |host, ()| drop(start(host)));
+    at_every_write(&family, "program", |_| (), |host, ()| drop(program(host)));
+    at_every_write(&family, "re-program", programmed, |host, ()| drop(host.try_program("instructions:u", |_| ())));
+    at_every_write(&family, "clear", programmed, |host, ()| drop(host.driver().clear(None, &mut Vec::new())));
+    let killed = |host: &TestMachine| host.kill(start(host).unwrap());
+    at_every_write(&family, "clean-up", killed, |host, ()| drop(host.driver().clear(None, &mut Vec::new())));
+    let crowded = |host: &TestMachine| {
+        let session = host.try_start(crowd, rotating).unwrap();
         assert!(session.patience(TICK) < TICK, "{crowd} does not rotate on {}", family.spec);
         session
     };
     at_every_write(&family, "rotation", crowded, |_, mut session| drop(session.tend().and_then(|()| session.tend())));
     if !watchdog {
-        at_every_write(&family, "recovery", |rig| start(rig).unwrap(), sample_once);
-        at_every_write(&family, "recovery of program", |rig| program(rig).map(|()| rig.watch()).unwrap(), sample_once);
+        at_every_write(&family, "recovery", |host| start(host).unwrap(), sample_once);
+        at_every_write(
+            &family,
+            "recovery of program",
+            |host| program(host).map(|()| host.watch()).unwrap(),
+            sample_once,
+        );
     }
 }
 
@@ -128,24 +139,25 @@ families! {
 #[test]
 fn the_reset_sequence_is_undone_on_a_cpu_that_gets_no_event() {
     let family = Family { spec: "nehalem-ep,cpus=2", events: "cycles:any", crowd: "", stale: &[] };
-    at_every_write(&family, "start", |_| (), |rig, ()| drop(rig.try_start(family.events, |_| ())));
+    at_every_write(&family, "start", |_| (), |host, ()| drop(host.try_start(family.events, |_| ())));
 }
 
 #[test]
 fn a_session_that_goes_on_after_a_failed_rotation_shows_no_stale_count() {
     for nth in 0.. {
-        let rig = Rig::new("opteron-k8,cpus=1");
-        let mut session = rig.try_start(&format!("{FIVE},branch-misses:k,cycles,instructions"), rotating).unwrap();
+        let host = TestMachine::new("opteron-k8,cpus=1");
+        let mut session = host.try_start(&format!("{FIVE},branch-misses:k,cycles,instructions"), rotating).unwrap();
         for time in [1, 1, 1] {
-            rig.sim.advance(Duration::from_millis(time));
+            host.sim.advance(Duration::from_millis(time));
             session.sample().unwrap();
         }
-        let struck = rig.with_fault(Fault::Failure, nth, || drop(session.sample()));
-        let before = rig.truth();
-        rig.sim.advance(TICK);
-        let (snapshot, after) = (session.sample().unwrap(), rig.truth());
+        let struck = host.with_fault(Fault::Failure, nth, || drop(session.sample()));
+        let before = host.truth();
+        host.sim.advance(TICK);
+        let (snapshot, after) = (session.sample().unwrap(), host.truth());
         for reading in snapshot.readings.iter().filter(|reading| reading.tally.state() == State::Ok) {
-            let truth = crate::support::rig::happened(&session.events()[reading.event], Cpu(0), &before, &after);
+            let truth =
+                crate::support::test_machine::happened(&session.events()[reading.event], Cpu(0), &before, &after);
             assert_eq!(reading.tally.value(), Some(truth), "failure at write {nth}");
         }
         if !struck {

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::support::property::check;
-use crate::support::rig::{Rig, TICK, rotating};
+use crate::support::test_machine::{TICK, TestMachine, rotating};
 
 /// What a killed `watch branches,instructions` left on a Core 2. It must never be regenerated.
 const VERSION_1: &str = include_str!("journal-v1.json");
@@ -19,90 +19,90 @@ const INTERRUPT: u64 = 1 << 20;
 const ENABLE: u64 = 1 << 22;
 
 /// A machine with the journal of a killed run, and that journal.
-fn after_a_kill(spec: &str, events: &str) -> (Rig, PathBuf, Value) {
-    let rig = Rig::new(spec);
-    rig.kill(rig.try_start(events, rotating).unwrap());
-    let path = rig.journals().remove(0);
+fn after_a_kill(spec: &str, events: &str) -> (TestMachine, PathBuf, Value) {
+    let host = TestMachine::new(spec);
+    host.kill(host.try_start(events, rotating).unwrap());
+    let path = host.journals().remove(0);
     let journal = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-    (rig, path, journal)
+    (host, path, journal)
 }
 
 #[test]
 fn a_version_1_journal_is_still_undone() {
-    let rig = Rig::new("xeon-e5440,cpus=1");
-    rig.clear();
+    let host = TestMachine::new("xeon-e5440,cpus=1");
+    host.clear();
     for (msr, value) in [(0x186, 0x43_00c4), (0x38d, 0x3), (0x38f, 0x1_0000_0001)] {
-        rig.sim.poke(Cpu(0), msr, value);
+        host.sim.poke(Cpu(0), msr, value);
     }
-    fs::write(rig.state_folder().join("run-4242-0.json"), VERSION_1).unwrap();
-    assert_eq!(rig.clear(), [Notice::CleanedUp { pid: 4242 }]);
-    assert_eq!([0x186, 0x38d, 0x38f].map(|msr| rig.sim.peek(Cpu(0), msr)), [0x13_003c, 0, 0]);
+    fs::write(host.state_folder().join("run-4242-0.json"), VERSION_1).unwrap();
+    assert_eq!(host.clear(), [Notice::CleanedUp { pid: 4242 }]);
+    assert_eq!([0x186, 0x38d, 0x38f].map(|msr| host.sim.peek(Cpu(0), msr)), [0x13_003c, 0, 0]);
 }
 
 #[test]
 fn a_torn_journal_is_set_aside_and_nothing_is_written() {
-    let (rig, path, _) = after_a_kill("xeon-e5440,cpus=1", "branches");
-    let (whole, writes) = (fs::read(&path).unwrap(), rig.sim.writes().len());
+    let (host, path, _) = after_a_kill("xeon-e5440,cpus=1", "branches");
+    let (whole, writes) = (fs::read(&path).unwrap(), host.sim.writes().len());
     for length in (0..whole.len()).step_by(7) {
         fs::write(&path, &whole[..length]).unwrap();
-        assert!(matches!(rig.clear()[..], [Notice::DamagedJournal { .. }]));
+        assert!(matches!(host.clear()[..], [Notice::DamagedJournal { .. }]));
         assert!(!path.exists());
     }
-    assert_eq!(rig.sim.writes().len(), writes);
-    rig.assert_counts(&mut rig.start("branch-misses"));
+    assert_eq!(host.sim.writes().len(), writes);
+    host.assert_counts(&mut host.start("branch-misses"));
 }
 
 #[test]
 fn journals_of_an_earlier_boot_are_dropped_unused() {
-    let (rig, ..) = after_a_kill("xeon-e5440,cpus=1", "branches");
-    let left = fs::read(&rig.journals()[0]).unwrap();
-    rig.program("branches");
-    fs::write(rig.state_folder().join("run-1-0.json"), left).unwrap();
-    rig.sim.reboot();
-    rig.sim.poke(Cpu(0), 0x186, 0x43_00c4);
-    let before = rig.sim.dump();
-    assert!(matches!(rig.try_read(), Err(Error::NothingProgrammed(_))));
-    assert!(rig.journals().is_empty());
-    rig.assert_restored(&before);
+    let (host, ..) = after_a_kill("xeon-e5440,cpus=1", "branches");
+    let left = fs::read(&host.journals()[0]).unwrap();
+    host.program("branches");
+    fs::write(host.state_folder().join("run-1-0.json"), left).unwrap();
+    host.sim.reboot();
+    host.sim.poke(Cpu(0), 0x186, 0x43_00c4);
+    let before = host.sim.dump();
+    assert!(matches!(host.try_read(), Err(Error::NothingProgrammed(_))));
+    assert!(host.journals().is_empty());
+    host.assert_restored(&before);
 }
 
 #[test]
 fn a_newer_journal_stops_the_run_and_is_kept() {
-    let (rig, path, _) = after_a_kill("xeon-e5440,cpus=1", "branches");
-    let before = rig.sim.dump();
+    let (host, path, _) = after_a_kill("xeon-e5440,cpus=1", "branches");
+    let before = host.sim.dump();
     fs::write(&path, r#"{"version":3,"cpus":"in some other form"}"#).unwrap();
-    assert!(matches!(rig.refusal("branch-misses"), Error::NewerJournal { version: 3, .. }));
+    assert!(matches!(host.refusal("branch-misses"), Error::NewerJournal { version: 3, .. }));
     assert!(path.exists());
-    rig.assert_restored(&before);
+    host.assert_restored(&before);
 }
 
 #[test]
 fn links_in_the_state_folder_are_neither_read_nor_written_through() {
-    let rig = Rig::new("xeon-e5440,cpus=1");
-    rig.clear();
-    let target = rig.state_folder().with_file_name("precious");
+    let host = TestMachine::new("xeon-e5440,cpus=1");
+    host.clear();
+    let target = host.state_folder().with_file_name("precious");
     fs::write(&target, VERSION_1).unwrap();
     for name in ["program.json", "draft", "run-1-0.json", "run-1-0.json.damaged"] {
-        symlink(&target, rig.state_folder().join(name)).unwrap();
+        symlink(&target, host.state_folder().join(name)).unwrap();
     }
-    assert!(matches!(rig.clear()[..], [Notice::DamagedJournal { .. }, Notice::DamagedJournal { .. }]));
-    rig.program("branches");
-    rig.assert_counts(&mut rig.watch());
+    assert!(matches!(host.clear()[..], [Notice::DamagedJournal { .. }, Notice::DamagedJournal { .. }]));
+    host.program("branches");
+    host.assert_counts(&mut host.watch());
     assert_eq!(fs::read_to_string(&target).unwrap(), VERSION_1);
 }
 
 #[test]
 fn a_state_folder_that_is_a_link_or_open_to_all_is_refused() {
-    let rig = Rig::new("xeon-e5440,cpus=1");
-    let (folder, elsewhere) = (rig.state_folder(), rig.state_folder().with_file_name("elsewhere"));
+    let host = TestMachine::new("xeon-e5440,cpus=1");
+    let (folder, elsewhere) = (host.state_folder(), host.state_folder().with_file_name("elsewhere"));
     fs::create_dir(&elsewhere).unwrap();
     symlink(&elsewhere, &folder).unwrap();
-    assert!(matches!(rig.refusal("branches"), Error::State { .. }));
+    assert!(matches!(host.refusal("branches"), Error::State { .. }));
     fs::remove_file(&folder).unwrap();
     fs::rename(&elsewhere, &folder).unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
-    assert_eq!(rig.refusal("branches").kind(), ErrorKind::NoAccess);
-    assert!(rig.sim.writes().is_empty());
+    assert_eq!(host.refusal("branches").kind(), ErrorKind::NoAccess);
+    assert!(host.sim.writes().is_empty());
 }
 
 #[test]
@@ -119,13 +119,13 @@ fn an_edited_journal_writes_no_other_register_and_starts_no_interrupt() {
         json!({"role": {"control": {"fixed": 1}}, "field": {"msr": 0x38d, "mask": 0xf0}, "old": 0xb0, "new": 0}),
     ];
     for edit in edits {
-        let (rig, path, mut journal) = after_a_kill("skylake,cpus=1", "branches");
+        let (host, path, mut journal) = after_a_kill("skylake,cpus=1", "branches");
         let changes = journal.pointer_mut("/cpus/0/events/0/parts/0/claim/changes").unwrap();
         changes.as_array_mut().unwrap().push(edit.clone());
         fs::write(&path, journal.to_string()).unwrap();
-        let earlier = rig.sim.writes().len();
-        rig.clear();
-        assert!(rig.sim.writes()[earlier..].iter().all(|write| *write == (Cpu(0), 0x186, 0)), "{edit}");
+        let earlier = host.sim.writes().len();
+        host.clear();
+        assert!(host.sim.writes()[earlier..].iter().all(|write| *write == (Cpu(0), 0x186, 0)), "{edit}");
         assert!(!path.exists(), "{edit}");
     }
 }
@@ -145,7 +145,7 @@ fn whatever_numbers_a_journal_holds_only_counters_are_written_and_none_interrupt
     let edits = prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&TELLING[..])), 1..4);
     check(400, (any::<bool>(), any::<bool>(), edits), |(p6, standing, edits)| {
         let machine = if p6 { "pentium-iii,cpus=1" } else { "xeon-e5440,cpus=1" };
-        let (rig, mut path, mut journal) = after_a_kill(machine, "branches,instructions,branches:u,branches:k");
+        let (host, mut path, mut journal) = after_a_kill(machine, "branches,instructions,branches:u,branches:k");
         for (index, number) in edits {
             let mut places = numbers(&mut journal["cpus"]);
             let at = index.index(places.len());
@@ -156,12 +156,12 @@ fn whatever_numbers_a_journal_holds_only_counters_are_written_and_none_interrupt
             path.set_file_name("program.json");
         }
         fs::write(&path, journal.to_string()).unwrap();
-        rig.sim.advance(TICK);
-        let _ = rig.try_watch().and_then(|mut session| session.tend().and_then(|()| session.sample()));
-        let _ = rig.driver().status(&rig.cpus());
-        rig.clear();
+        host.sim.advance(TICK);
+        let _ = host.try_watch().and_then(|mut session| session.tend().and_then(|()| session.sample()));
+        let _ = host.driver().status(&host.cpus());
+        host.clear();
         let mut selects = [0; 2];
-        for (_, msr, value) in rig.sim.writes() {
+        for (_, msr, value) in host.sim.writes() {
             match msr {
                 0x186 | 0x187 => selects[msr as usize - 0x186] = value,
                 0xc1 | 0xc2 | 0x309..=0x30b => assert_eq!(value, 0),

@@ -6,40 +6,40 @@ use pmu_core::cpu::{Cpu, select_cpus};
 use pmu_core::snapshot::State;
 use pmu_core::{Error, ErrorKind};
 
-use crate::support::rig::{Rig, TICK, counters, cpus, rotating, states};
-use crate::support::tap::Moment;
+use crate::support::hooks::Moment;
+use crate::support::test_machine::{TICK, TestMachine, counters, cpus, rotating, states};
 
 #[test]
 fn a_hybrid_gives_each_core_type_its_own_encoding() {
-    let rig = Rig::new("alderlake,cpus=2");
-    let mut session = rig.start("DTLB_LOAD_MISSES.WALK_COMPLETED");
+    let host = TestMachine::new("alderlake,cpus=2");
+    let mut session = host.start("DTLB_LOAD_MISSES.WALK_COMPLETED");
     // Intel's event lists: 12H on Golden Cove and 08H on Gracemont, both with unit mask 0EH.
-    assert_eq!([0, 1].map(|cpu| rig.sim.peek(Cpu(cpu), 0x186)), [0x43_0e12, 0x43_0e08]);
-    assert_eq!(states(&rig.interval(&mut session), 1), [State::Ok]);
-    rig.assert_counts(&mut rig.start("instructions,branches"));
+    assert_eq!([0, 1].map(|cpu| host.sim.peek(Cpu(cpu), 0x186)), [0x43_0e12, 0x43_0e08]);
+    assert_eq!(states(&host.interval(&mut session), 1), [State::Ok]);
+    host.assert_counts(&mut host.start("instructions,branches"));
 }
 
 #[test]
 fn a_p_core_event_is_unsupported_on_e_cores() {
-    let rig = Rig::new("alderlake,cpus=2");
-    let snapshot = rig.interval(&mut rig.start("L1D.REPLACEMENT"));
+    let host = TestMachine::new("alderlake,cpus=2");
+    let snapshot = host.interval(&mut host.start("L1D.REPLACEMENT"));
     assert_eq!([states(&snapshot, 0), states(&snapshot, 1)], [[State::Ok], [State::Unsupported]]);
 }
 
 #[test]
 fn a_model_newer_than_every_table_counts_architectural_and_raw_events() {
     for machine in ["future-intel", "future-amd"] {
-        let rig = Rig::new(machine);
-        assert!(rig.processor.pmus()[0].remarks()[0].contains("No table covers this model"));
-        rig.assert_counts(&mut rig.start("cycles,branches,r00c0"));
+        let host = TestMachine::new(machine);
+        assert!(host.processor.pmus()[0].remarks()[0].contains("No table covers this model"));
+        host.assert_counts(&mut host.start("cycles,branches,r00c0"));
     }
 }
 
 #[test]
 fn gaps_in_the_cpu_numbers_do_no_harm() {
     for online in ["0+2+4+6", "1-3"] {
-        let rig = Rig::new(&format!("xeon-e5440,online={online}"));
-        let snapshot = rig.assert_counts(&mut rig.start("branches"));
+        let host = TestMachine::new(&format!("xeon-e5440,online={online}"));
+        let snapshot = host.assert_counts(&mut host.start("branches"));
         let counted = snapshot.readings.iter().filter_map(|reading| reading.cpu).collect();
         assert_eq!(cpus(&online.replace('+', ",")), counted);
     }
@@ -48,123 +48,123 @@ fn gaps_in_the_cpu_numbers_do_no_harm() {
 #[test]
 fn a_cpu_that_leaves_is_offline_and_is_reprogrammed_when_it_returns() {
     for standing in [false, true] {
-        let rig = Rig::new("xeon-e5440,cpus=2");
-        let before = rig.sim.dump();
-        let mut session = if standing { (rig.program("branches"), rig.watch()).1 } else { rig.start("branches") };
-        rig.sim.set_online(Cpu(0), false);
+        let host = TestMachine::new("xeon-e5440,cpus=2");
+        let before = host.sim.dump();
+        let mut session = if standing { (host.program("branches"), host.watch()).1 } else { host.start("branches") };
+        host.sim.set_online(Cpu(0), false);
         for returns in [false, false, true] {
-            rig.sim.set_online(Cpu(0), returns);
-            let snapshot = rig.interval(&mut session);
+            host.sim.set_online(Cpu(0), returns);
+            let snapshot = host.interval(&mut session);
             assert_eq!([states(&snapshot, 0), states(&snapshot, 1)], [[State::Offline], [State::Ok]]);
         }
-        rig.assert_counts(&mut session);
+        host.assert_counts(&mut session);
         drop(session);
-        rig.clear();
-        rig.assert_restored(&before);
+        host.clear();
+        host.assert_restored(&before);
     }
 }
 
 #[test]
 fn a_shared_counter_held_through_an_offline_cpu_is_restored_when_it_returns() {
-    let rig = Rig::new("zen3");
-    let before = rig.sim.dump();
-    let session = rig.start("amd_l3/event=4,umask=0xff/");
-    rig.sim.set_online(Cpu(0), false);
+    let host = TestMachine::new("zen3");
+    let before = host.sim.dump();
+    let session = host.start("amd_l3/event=4,umask=0xff/");
+    host.sim.set_online(Cpu(0), false);
     drop(session);
-    rig.sim.set_online(Cpu(0), true);
-    rig.clear();
-    rig.assert_restored(&before);
+    host.sim.set_online(Cpu(0), true);
+    host.clear();
+    host.assert_restored(&before);
 }
 
 #[test]
 fn a_cpu_that_leaves_as_its_counter_is_zeroed_does_not_end_the_run() {
-    let rig = Rig::new("xeon-e5440,cpus=2");
-    let mut session = rig.start("branches");
-    rig.sim.poke(Cpu(1), 0xc1, 3 << 38);
-    let sim = rig.sim.clone();
-    rig.tap.set(Some(Box::new(move |moment| {
+    let host = TestMachine::new("xeon-e5440,cpus=2");
+    let mut session = host.start("branches");
+    host.sim.poke(Cpu(1), 0xc1, 3 << 38);
+    let sim = host.sim.clone();
+    host.hooks.set(Some(Box::new(move |moment| {
         if moment == Moment::BeforeWrite {
             sim.set_online(Cpu(1), false);
         }
         Ok(())
     })));
-    rig.interval(&mut session);
-    rig.tap.set(None);
-    assert_eq!(states(&rig.interval(&mut session), 1), [State::Offline]);
+    host.interval(&mut session);
+    host.hooks.set(None);
+    assert_eq!(states(&host.interval(&mut session), 1), [State::Offline]);
 }
 
 #[test]
 fn a_reader_that_a_cpuset_moves_discards_the_value_and_pins_itself_again() {
-    let rig = Rig::new("xeon-e5440,cpus=2");
-    let mut session = rig.start("branches");
-    rig.sim.set_cpuset(cpus("0"));
-    assert_eq!(states(&rig.interval(&mut session), 1), [State::Lost]);
-    rig.assert_counts(&mut session);
-    rig.sim.set_cpuset(cpus("0-1"));
-    let reads = rig.sim.rdpmc_count();
-    rig.assert_counts(&mut session);
-    assert_eq!(rig.sim.rdpmc_count(), reads + 2);
+    let host = TestMachine::new("xeon-e5440,cpus=2");
+    let mut session = host.start("branches");
+    host.sim.set_cpuset(cpus("0"));
+    assert_eq!(states(&host.interval(&mut session), 1), [State::Lost]);
+    host.assert_counts(&mut session);
+    host.sim.set_cpuset(cpus("0-1"));
+    let reads = host.sim.rdpmc_count();
+    host.assert_counts(&mut session);
+    assert_eq!(host.sim.rdpmc_count(), reads + 2);
 }
 
 #[test]
 fn a_reader_that_is_moved_just_before_rdpmc_does_not_show_the_other_cpus_count() {
-    let rig = Rig::new("xeon-e5440,cpus=2");
-    let _on_first = rig.start_on("branches", "0");
-    let mut session = rig.start_on("branches", "1");
-    let sim = rig.sim.clone();
-    rig.tap.set(Some(Box::new(move |_| {
+    let host = TestMachine::new("xeon-e5440,cpus=2");
+    let _on_first = host.start_on("branches", "0");
+    let mut session = host.start_on("branches", "1");
+    let sim = host.sim.clone();
+    host.hooks.set(Some(Box::new(move |_| {
         sim.set_cpuset(cpus("0"));
         Ok(())
     })));
-    assert_eq!(states(&rig.interval(&mut session), 1), [State::Lost]);
-    rig.assert_counts(&mut session);
+    assert_eq!(states(&host.interval(&mut session), 1), [State::Lost]);
+    host.assert_counts(&mut session);
 }
 
 #[test]
 fn a_cpuset_is_the_default_and_what_is_outside_it_is_not_called_offline() {
-    let rig = Rig::new("xeon-e5440,cpuset=4-7");
-    assert_eq!(rig.cpus(), cpus("4-7"));
-    rig.assert_counts(&mut rig.start("branches"));
-    assert!(rig.sim.writes().iter().all(|(cpu, ..)| cpu.0 >= 4));
-    let error = select_cpus(&rig.sim, Some(&cpus("0"))).unwrap_err();
+    let host = TestMachine::new("xeon-e5440,cpuset=4-7");
+    assert_eq!(host.cpus(), cpus("4-7"));
+    host.assert_counts(&mut host.start("branches"));
+    assert!(host.sim.writes().iter().all(|(cpu, ..)| cpu.0 >= 4));
+    let error = select_cpus(&host.sim, Some(&cpus("0"))).unwrap_err();
     assert!(matches!(error, Error::OutsideCpuset { .. }) && !error.to_string().contains("offline"), "{error}");
 }
 
 #[test]
 fn two_thousand_cpus_work_under_a_thousand_descriptors() {
-    let rig = Rig::new("zen4,cpus=2048,descriptors=1024");
-    let before = rig.sim.dump();
-    rig.program("branches");
-    let start = rig.truth();
-    rig.sim.advance(TICK);
-    let totals = rig.read();
+    let host = TestMachine::new("zen4,cpus=2048,descriptors=1024");
+    let before = host.sim.dump();
+    host.program("branches");
+    let start = host.truth();
+    host.sim.advance(TICK);
+    let totals = host.read();
     assert_eq!(totals.readings.len(), 2048);
-    rig.assert_exact(&totals, "branches", &start);
-    let mut session = rig.start("instructions");
-    assert_eq!(rig.assert_counts(&mut session).readings.len(), 2048);
+    host.assert_exact(&totals, "branches", &start);
+    let mut session = host.start("instructions");
+    assert_eq!(host.assert_counts(&mut session).readings.len(), 2048);
     drop(session);
-    rig.clear();
-    rig.assert_restored(&before);
+    host.clear();
+    host.assert_restored(&before);
 }
 
 #[test]
 fn broadwell_keeps_user_only_events_off_counters_4_to_7() {
-    let rig = Rig::new("broadwell-no-smt,cpus=1");
+    let host = TestMachine::new("broadwell-no-smt,cpus=1");
     let four = "branches:u,branch-misses:u,r00c4:u,branch-misses:k";
-    let mut session = rig.start(&format!("branches,branch-misses,{four}"));
+    let mut session = host.start(&format!("branches,branch-misses,{four}"));
     assert_eq!(counters(&session)[..2], ["4", "5"]);
-    rig.assert_counts(&mut session);
+    host.assert_counts(&mut session);
     drop(session);
-    assert_eq!(rig.refusal(&format!("{four},branches:k")).kind(), ErrorKind::Busy);
+    assert_eq!(host.refusal(&format!("{four},branches:k")).kind(), ErrorKind::Busy);
 }
 
 #[test]
 fn the_counter_that_tsx_microcode_claims_is_left_out_with_the_reason() {
-    let rig = Rig::new("skylake-tsx,cpus=1");
-    let mut session = rig.try_start("branches,branch-misses,branches:u,branches:k", rotating).unwrap();
-    rig.interval(&mut session);
-    assert!(rig.sim.writes().iter().all(|(_, msr, _)| ![0x189, 0xc4].contains(msr)));
+    let host = TestMachine::new("skylake-tsx,cpus=1");
+    let mut session = host.try_start("branches,branch-misses,branches:u,branches:k", rotating).unwrap();
+    host.interval(&mut session);
+    assert!(host.sim.writes().iter().all(|(_, msr, _)| ![0x189, 0xc4].contains(msr)));
     assert!(!session.take_notices().is_empty());
-    let owner = rig.driver().status(&cpus("0")).unwrap()[3].owner;
+    let owner = host.driver().status(&cpus("0")).unwrap()[3].owner;
     assert!(matches!(owner, Owner::Withheld(reason) if reason.contains("TSX")), "{owner}");
 }

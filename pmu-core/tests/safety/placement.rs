@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::support::property::check;
-use crate::support::rig::{FOREIGN, Rig, counters};
+use crate::support::test_machine::{FOREIGN, TestMachine, counters};
 
 const ENABLE: u64 = 1 << 22;
 
@@ -54,7 +54,7 @@ fn fits<'a>(events: &'a [Vec<Way>], taken: &mut Vec<&'a Way>) -> bool {
 fn usable_counters(machine: &str, selects: &[u32], event: &str) -> Vec<usize> {
     let mut usable = Vec::new();
     for (number, free) in selects.iter().enumerate() {
-        let rig = Rig::new(&format!("{machine},cpus=1"));
+        let host = TestMachine::new(&format!("{machine},cpus=1"));
         for &select in selects {
             // A P6 has one enable bit for both counters, in the first select.
             let value = match (machine, select, select == *free) {
@@ -63,9 +63,9 @@ fn usable_counters(machine: &str, selects: &[u32], event: &str) -> Vec<usize> {
                 (.., true) => 0,
                 (.., false) => FOREIGN,
             };
-            rig.sim.poke(Cpu(0), select, value);
+            host.sim.poke(Cpu(0), select, value);
         }
-        match rig.try_start(event, |_| ()) {
+        match host.try_start(event, |_| ()) {
             Ok(session) => {
                 assert_eq!(counters(&session), [number.to_string()], "{event} on {machine}");
                 usable.push(number);
@@ -107,8 +107,8 @@ fn an_event_runs_on_exactly_the_counters_of_its_constraint() {
 #[test]
 fn placement_agrees_with_brute_force() {
     for machine in ["pentium-iii", "xeon-e5440", "westmere-ep-dp", "icelake", "goldmont", "amd-15h", "zen2"] {
-        let rig = Rig::new(&format!("{machine},cpus=1"));
-        let (pmu, cpus) = (&rig.processor.pmus()[0], rig.cpus());
+        let host = TestMachine::new(&format!("{machine},cpus=1"));
+        let (pmu, cpus) = (&host.processor.pmus()[0], host.cpus());
         // Grouped by their constraints, so that the rare ones are drawn as often as the common.
         let mut kinds: std::collections::BTreeMap<_, Vec<String>> = Default::default();
         for entry in entries(pmu).filter(|entry| !entry.encoded.bits.alone && pmu.obstacle(&entry.encoded).is_none()) {
@@ -118,11 +118,11 @@ fn placement_agrees_with_brute_force() {
         let name = select(kinds.into_values().collect::<Vec<_>>()).prop_flat_map(select);
         let outcomes = [Cell::new(0), Cell::new(0)];
         check(150, vec(name, 1..8), |names| {
-            let events: Vec<Event> = names.iter().map(|name| Event::resolve(&rig.processor, name).unwrap()).collect();
+            let events: Vec<Event> = names.iter().map(|name| Event::resolve(&host.processor, name).unwrap()).collect();
             let options: Vec<_> =
                 events.iter().flat_map(|event| event.on(0).unwrap()).map(|term| ways(pmu, term)).collect();
             let expected = fits(&options, &mut Vec::new());
-            let planned = dry_run_idle(&rig.processor, &Request::new(&events, &cpus));
+            let planned = dry_run_idle(&host.processor, &Request::new(&events, &cpus));
             assert_eq!(planned.map(drop).map_err(|error| error.kind()), expected.then_some(()).ok_or(ErrorKind::Busy));
             outcomes[usize::from(expected)].update(|count| count + 1);
         });

@@ -18,7 +18,7 @@ use pmu_sim::Workload;
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use crate::support::rig::{Fault, Rig, Truth, happened, rotating};
+use crate::support::test_machine::{Fault, TestMachine, Truth, happened, rotating};
 
 const MACHINES: [&str; 12] = [
     "p5",
@@ -60,7 +60,7 @@ struct Score {
 struct Schedule {
     random: TestRng,
     observers: Vec<Observer>,
-    rig: Rig,
+    host: TestMachine,
     /// The truth when each CPU was programmed.
     programmed: Option<Truth>,
     blind: Blind,
@@ -73,7 +73,7 @@ impl Schedule {
         Schedule {
             random: TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4)),
             observers: Vec::new(),
-            rig: Rig::new(&spec),
+            host: TestMachine::new(&spec),
             programmed: None,
             blind: Blind::new(),
             log: vec![format!("seed {seed} on {spec}")],
@@ -86,11 +86,11 @@ impl Schedule {
 
     fn pass(&mut self, most_millis: usize) {
         let millis = self.below(most_millis) as u64 + 1;
-        self.rig.sim.advance(Duration::from_millis(millis));
+        self.host.sim.advance(Duration::from_millis(millis));
     }
 
     fn judge(&self, snapshot: &Snapshot, names: &[String], since: &Truth, blind: &Blind, score: &mut Score) {
-        let now = self.rig.truth();
+        let now = self.host.truth();
         for reading in &snapshot.readings {
             let (cpu, name) = (reading.cpu.unwrap(), &names[reading.event]);
             let (truth, value) = (happened(name, cpu, since, &now), reading.tally.value());
@@ -111,13 +111,13 @@ impl Schedule {
         let snapshot = self.observers[at].session.sample().unwrap();
         let Observer { session, since, blind } = &self.observers[at];
         self.judge(&snapshot, session.events(), since, blind, score);
-        (self.observers[at].since, self.observers[at].blind) = (self.rig.truth(), Blind::new());
+        (self.observers[at].since, self.observers[at].blind) = (self.host.truth(), Blind::new());
     }
 
     fn read(&mut self, score: &mut Score) {
         let Some(since) = &self.programmed else { return };
         self.log.push("read".to_owned());
-        self.judge(&self.rig.read(), &[PROGRAMMED.to_owned()], since, &self.blind, score);
+        self.judge(&self.host.read(), &[PROGRAMMED.to_owned()], since, &self.blind, score);
     }
 
     fn everyone_reads(&mut self, score: &mut Score) {
@@ -128,20 +128,20 @@ impl Schedule {
     fn join(&mut self) {
         let choice = self.below(OWN.len() + 3);
         self.log.push(format!("join {:?}", OWN.get(choice)));
-        match OWN.get(choice).map_or_else(|| self.rig.try_watch(), |events| self.rig.try_start(events, rotating)) {
-            Ok(session) => self.observers.push(Observer { session, since: self.rig.truth(), blind: Blind::new() }),
+        match OWN.get(choice).map_or_else(|| self.host.try_watch(), |events| self.host.try_start(events, rotating)) {
+            Ok(session) => self.observers.push(Observer { session, since: self.host.truth(), blind: Blind::new() }),
             Err(error) => assert!(error.kind() == ErrorKind::Busy || matches!(error, Error::NothingProgrammed(_))),
         }
     }
 
     fn program(&mut self) {
         self.log.push("program".to_owned());
-        if let Err(error) = self.rig.try_program(PROGRAMMED, |_| ()) {
+        if let Err(error) = self.host.try_program(PROGRAMMED, |_| ()) {
             return assert_eq!(error.kind(), ErrorKind::Busy, "{error}");
         }
-        let now = self.rig.truth();
+        let now = self.host.truth();
         let since = self.programmed.get_or_insert_with(|| now.clone());
-        for cpu in self.rig.cpus().iter() {
+        for cpu in self.host.cpus().iter() {
             since[cpu.0 as usize] = now[cpu.0 as usize];
             self.blind.retain(|(other, _)| *other != cpu);
         }
@@ -149,7 +149,7 @@ impl Schedule {
 
     /// The counters in use, each with its CPU and event.
     fn held(&self) -> Vec<(Cpu, Counter, String)> {
-        let standing = self.rig.driver().attach(None, &mut Vec::new()).ok();
+        let standing = self.host.driver().attach(None, &mut Vec::new()).ok();
         let mut held = Vec::new();
         for session in self.observers.iter().map(|observer| &observer.session).chain(&standing) {
             for place in session.placements() {
@@ -167,8 +167,8 @@ impl Schedule {
         }
         let held = self.held();
         let Some(&(cpu, counter, _)) = held.get(self.below(held.len().max(1))) else { return };
-        let pmu = &self.rig.processor.pmus()[self.rig.processor.core_type_of(cpu).unwrap()];
-        let (wiring, sim) = (pmu.wiring(counter), self.rig.sim.clone());
+        let pmu = &self.host.processor.pmus()[self.host.processor.core_type_of(cpu).unwrap()];
+        let (wiring, sim) = (pmu.wiring(counter), self.host.sim.clone());
         let recodes = matches!(counter, Counter::General(_)) && pmu.layout() != Layout::NetBurst;
         let is_shared = pmu.sharing(counter).is_some();
         let change = |msr, clear: u64, set: u64| sim.poke(cpu, msr, sim.peek(cpu, msr) & !clear | set);
@@ -203,11 +203,11 @@ impl Schedule {
         let (fault, nth) = ([Fault::KillBefore, Fault::KillAfter][self.below(2)], self.below(4));
         self.log.push(format!("kill {at}: {fault:?} {nth}"));
         let mut session = self.observers.remove(at).session;
-        self.rig.with_fault(fault, nth, move || drop(session.sample()));
+        self.host.with_fault(fault, nth, move || drop(session.sample()));
     }
 
     fn step(&mut self, score: &mut Score) {
-        let (cpu, sim) = (Cpu(self.below(2) as u32), self.rig.sim.clone());
+        let (cpu, sim) = (Cpu(self.below(2) as u32), self.host.sim.clone());
         let observer = self.below(self.observers.len().max(1));
         let action = self.below(24);
         self.log.push(format!("action {action} with CPU {cpu} at {:?}", sim.now()));
@@ -216,16 +216,16 @@ impl Schedule {
             1 | 2 => self.read(score),
             3 => self.tamper(true, score),
             4 | 5 => self.tamper(false, score),
-            6 if sim.kernel_has_pmu() && self.rig.cpus().contains(cpu) => sim.perf_start(cpu),
+            6 if sim.kernel_has_pmu() && self.host.cpus().contains(cpu) => sim.perf_start(cpu),
             7 => {
                 (0..2).for_each(|cpu| sim.perf_stop(Cpu(cpu)));
                 // There perf's end stops both counters, and its next start would undo that.
-                if self.rig.processor.pmus()[0].layout() == Layout::CoreDuo {
+                if self.host.processor.pmus()[0].layout() == Layout::CoreDuo {
                     self.pass(20);
                     self.everyone_reads(score);
                 }
             }
-            8 if self.rig.cpus().len() == 2 => sim.set_online(cpu, false),
+            8 if self.host.cpus().len() == 2 => sim.set_online(cpu, false),
             8..=10 => (0..2).for_each(|cpu| sim.set_online(Cpu(cpu), true)),
             11 if self.below(2) == 0 => sim.suspend(),
             11 => sim.set_workload(cpu, [Workload::Idle, Workload::Compute][self.below(2)]),

@@ -1,6 +1,6 @@
 //! What the suites share. There are no tests here.
 
-pub mod bench;
+pub mod groups;
+pub mod hooks;
 pub mod property;
-pub mod rig;
-pub mod tap;
+pub mod test_machine;

@@ -1,10 +1,9 @@
-//! A group on a simulated machine whose clock the test moves.
+//! Counts a metric group on a test machine, and reads its values.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use pmu_core::Catalog;
 use pmu_core::backend::msr::Request;
 use pmu_core::backend::{Backend, count_cpus};
 use pmu_core::cpu::Processor;
@@ -13,8 +12,8 @@ use pmu_core::metric::{Group, GroupError, Groups, Selection};
 use pmu_core::plan::Overflow;
 use pmu_core::sheet::{Cell, Grouping, Number, Sheet, Subject};
 use pmu_core::snapshot::Snapshot;
-use pmu_sim::Simulator;
-use tempfile::TempDir;
+
+use crate::support::test_machine::TestMachine;
 
 /// How long one set of multiplexed events has the counters.
 pub const TURN: Duration = Duration::from_millis(10);
@@ -38,20 +37,7 @@ pub fn select(processor: &Processor, group: &Group) -> Result<Selection, GroupEr
     selection.add_group(processor, group).map(|()| selection)
 }
 
-pub struct Bench {
-    pub simulator: Simulator,
-    pub processor: Processor,
-    _journals: TempDir,
-}
-
-impl Bench {
-    pub fn new(machine: &str) -> Bench {
-        let journals = TempDir::new().unwrap();
-        let simulator = Simulator::in_memory(machine, journals.path().join("run")).unwrap();
-        let processor = Processor::detect(&simulator, &Catalog::built_in()).unwrap();
-        Bench { simulator, processor, _journals: journals }
-    }
-
+impl TestMachine {
     /// Counts `group` on every CPU for `turns` turns.
     pub fn count(&self, group: &Group, turns: u32) -> Measured {
         self.count_with(group, turns, || ())
@@ -60,15 +46,15 @@ impl Bench {
     /// The same, and calls `work` in each turn.
     pub fn count_with(&self, group: &Group, turns: u32, work: impl Fn()) -> Measured {
         let selection = select(&self.processor, group).unwrap();
-        let machine: Arc<dyn Machine> = Arc::new(self.simulator.clone());
+        let machine: Arc<dyn Machine> = Arc::new(self.sim.clone());
         let cpus = self.processor.cpus();
         let mut request = Request::new(&selection.events, &cpus);
         request.overflow = Overflow::Rotate(selection.bundles());
         let mut counters = count_cpus(&machine, &self.processor, &request, Backend::Msr)
-            .unwrap_or_else(|error| panic!("{} {}: {error}", self.simulator.model().name(), group.name));
+            .unwrap_or_else(|error| panic!("{} {}: {error}", self.sim.model().name(), group.name));
         for _ in 0..turns {
             work();
-            self.simulator.advance(TURN);
+            self.sim.advance(TURN);
             counters.tend().unwrap();
         }
         let snapshot = counters.sample().unwrap();

@@ -21,7 +21,7 @@ pub enum Moment {
 pub type Hook = Box<dyn FnMut(Moment) -> io::Result<()> + Send>;
 
 #[derive(Clone)]
-pub struct Tap {
+pub struct HookedMachine {
     simulator: Simulator,
     hook: Arc<Mutex<Option<Hook>>>,
     scheduler: Arc<(Mutex<Scheduler>, Condvar)>,
@@ -40,9 +40,15 @@ struct Scheduler {
     visited: CpuSet,
 }
 
-impl Tap {
-    pub fn new(simulator: Simulator) -> Tap {
-        Tap { simulator, hook: Arc::default(), scheduler: Arc::default(), unbacked: None, tickless: CpuSet::default() }
+impl HookedMachine {
+    pub fn new(simulator: Simulator) -> HookedMachine {
+        HookedMachine {
+            simulator,
+            hook: Arc::default(),
+            scheduler: Arc::default(),
+            unbacked: None,
+            tickless: CpuSet::default(),
+        }
     }
 
     /// Has a real-time task take `cpu` for good.
@@ -81,7 +87,7 @@ impl Tap {
     }
 }
 
-struct Device(Tap, Box<dyn MsrDevice>);
+struct Device(HookedMachine, Box<dyn MsrDevice>);
 
 impl MsrDevice for Device {
     fn read(&self, msr: u32) -> io::Result<u64> {
@@ -101,7 +107,7 @@ macro_rules! pass_on {
     };
 }
 
-impl Machine for Tap {
+impl Machine for HookedMachine {
     pass_on! {
         is_simulated() -> bool;
         online_cpus() -> io::Result<CpuSet>;

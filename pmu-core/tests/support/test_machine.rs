@@ -18,7 +18,7 @@ use pmu_core::{Catalog, Error, Result};
 use pmu_sim::{Activity, Ring, Simulator};
 use tempfile::TempDir;
 
-use crate::support::tap::{Moment, Tap};
+use crate::support::hooks::{HookedMachine, Moment};
 
 pub const TICK: Duration = Duration::from_millis(100);
 /// An Intel select: branches in both modes, enabled.
@@ -37,9 +37,9 @@ pub enum Fault {
     KillAfter,
 }
 
-pub struct Rig {
+pub struct TestMachine {
     pub sim: Simulator,
-    pub tap: Tap,
+    pub hooks: HookedMachine,
     pub processor: Processor,
     _folder: TempDir,
 }
@@ -53,16 +53,16 @@ fn files(folder: &Path) -> Files {
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
-impl Rig {
-    pub fn new(spec: &str) -> Rig {
+impl TestMachine {
+    pub fn new(spec: &str) -> TestMachine {
         let folder = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
         let sim = Simulator::in_memory(spec, folder.path().join("run")).unwrap();
         let processor = Processor::detect(&sim, &Catalog::built_in()).unwrap();
-        Rig { tap: Tap::new(sim.clone()), sim, processor, _folder: folder }
+        TestMachine { hooks: HookedMachine::new(sim.clone()), sim, processor, _folder: folder }
     }
 
     pub fn open(&self) -> Result<Driver> {
-        Driver::open(Arc::new(self.tap.clone()), &self.processor)
+        Driver::open(Arc::new(self.hooks.clone()), &self.processor)
     }
 
     pub fn driver(&self) -> Driver {
@@ -219,7 +219,7 @@ impl Rig {
         let struck: Arc<Mutex<Option<Files>>> = Arc::default();
         let (sim, record, mut seen) = (self.sim.clone(), struck.clone(), 0);
         let awaited = if fault == Fault::KillAfter { Moment::AfterWrite } else { Moment::BeforeWrite };
-        self.tap.set(Some(Box::new(move |moment| {
+        self.hooks.set(Some(Box::new(move |moment| {
             seen += usize::from(moment == awaited);
             if moment != awaited || seen != nth + 1 {
                 return Ok(());
@@ -231,7 +231,7 @@ impl Rig {
             Err(Errno::EIO.into())
         })));
         operation();
-        self.tap.set(None);
+        self.hooks.set(None);
         let Some(left) = struck.lock().unwrap().take() else { return false };
         if fault != Fault::Failure {
             self.bury(left);

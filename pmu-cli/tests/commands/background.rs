@@ -19,17 +19,17 @@ pub fn registers(sandbox: &Sandbox, machine: &str) -> Vec<(Cpu, u32, u64)> {
     Simulator::open_in(machine, &sandbox.simulator_folder()).unwrap().dump()
 }
 
-pub struct Watcher {
+pub struct BackgroundWatch {
     child: Child,
     rows: Option<BufReader<ChildStdout>>,
 }
 
-impl Watcher {
+impl BackgroundWatch {
     /// Starts `line`, and returns once it has printed a row.
-    pub fn start(sandbox: &Sandbox, line: &str) -> Watcher {
+    pub fn start(sandbox: &Sandbox, line: &str) -> BackgroundWatch {
         let words: Vec<_> = line.split(' ').chain(["-I", "20ms", "--format", "json"]).collect();
         let mut child = sandbox.command(&words).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let mut watcher = Watcher { rows: child.stdout.take().map(BufReader::new), child };
+        let mut watcher = BackgroundWatch { rows: child.stdout.take().map(BufReader::new), child };
         watcher.row();
         watcher
     }
@@ -59,7 +59,7 @@ impl Watcher {
     }
 }
 
-impl Drop for Watcher {
+impl Drop for BackgroundWatch {
     fn drop(&mut self) {
         // It has ended already, unless the test failed.
         let _ = self.child.kill();
