@@ -1,130 +1,74 @@
-//! A claim is everything that counting one event changes, with the values to put back.
-
-use serde::{Deserialize, Serialize};
+//! A claim lists every register field that counting one event changes, with the value to restore.
 
 use crate::pmu::{Counter, Field, Pmu};
 
-/// What a changed field is for. Fields are written in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Role {
-    /// A second register that the event needs.
+/// What a changed field is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// An extra MSR that the event needs.
     Extra,
-    /// An idle select that would start counting when the shared enable bit is set.
+    /// Another, idle PERFEVTSEL that is changed so that the shared enable bit does not start it.
     Parked,
-    /// The control field of a counter.
+    /// The control field of a counter, usually its PERFEVTSEL.
     Control(Counter),
-    /// A bit in an enable register that several counters share.
+    /// An enable bit in a register that several counters share.
     Enable,
 }
 
-/// One field that a claim changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    /// What it is for.
+/// One field that a claim changes. The values are in their place in the register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Change {
     pub role: Role,
-    /// The bits.
     pub field: Field,
-    /// What they held before.
+    /// The value to restore.
     pub old: u64,
-    /// What pmuctl writes.
+    /// The value that pmuctl writes.
     pub new: u64,
 }
 
 impl Change {
     /// Whether a register with this value still has what pmuctl wrote.
-    pub fn holds(&self, register: u64) -> bool {
+    pub fn is_intact(&self, register: u64) -> bool {
         register & self.field.mask == self.new
     }
 }
 
-/// The hold on one counter, or on a pair.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
+/// The changes that program one counter, or a pair.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
     /// The counter that is read.
     pub counter: Counter,
-    /// The fields that it depends on.
     pub changes: Vec<Change>,
 }
 
 impl Claim {
-    /// Whether it reads a fixed counter that was counting the event already, and is left as it is.
-    pub fn is_borrowed(&self) -> bool {
+    /// Whether it only reads a fixed counter that firmware already has counting the event. Such a
+    /// counter is never zeroed or reprogrammed.
+    pub fn is_read_only(&self) -> bool {
         matches!(self.counter, Counter::Fixed(_)) && self.controls().all(|(_, change)| change.old == change.new)
     }
 
-    /// The counters that the claim occupies, each with its control field.
+    /// The counters that the claim occupies, each with the change to its control field.
     pub fn controls(&self) -> impl Iterator<Item = (Counter, &Change)> {
         self.changes.iter().filter_map(|change| match change.role {
             Role::Control(counter) => Some((counter, change)),
             _ => None,
         })
     }
-}
 
-/// A write to some bits of a register. The other bits keep their value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Write {
-    /// The bits.
-    pub field: Field,
-    /// Their new value.
-    pub value: u64,
-}
-
-/// The writes that start these claims counting from zero.
-///
-/// Higher counters come first: a P6's first select starts both counters, and a Zen's odd select
-/// must be ready before the even one.
-pub(crate) fn writes<'a>(pmu: &Pmu, claims: impl Iterator<Item = &'a Claim>) -> Vec<Write> {
-    let mut steps: Vec<(u8, Write)> = Vec::new();
-    for claim in claims {
-        for change in &claim.changes {
-            let phase = match change.role {
-                _ if claim.is_borrowed() && change.old == change.new => continue,
-                Role::Extra => 0,
-                Role::Control(counter) => {
-                    steps.push((1, Write { field: Field::whole(pmu.wiring(counter).value), value: 0 }));
-                    2
-                }
-                Role::Parked => 2,
-                Role::Enable => 3,
-            };
-            steps.push((phase, Write { field: change.field, value: change.new }));
-        }
-    }
-    steps.sort_by_key(|(phase, write)| (*phase, if *phase == 2 { !write.field.msr } else { write.field.msr }));
-    let mut merged: Vec<Write> = Vec::new();
-    for (_, write) in steps {
-        match merged.last_mut() {
-            Some(last) if last.field.msr == write.field.msr => {
-                last.field.mask |= write.field.mask;
-                last.value |= write.value;
+    /// Whether it names only counters and fields that `pmu` has. A journal file is not trusted to.
+    pub fn is_valid_for(&self, pmu: &Pmu) -> bool {
+        let has_field = |change: &Change| match change.role {
+            Role::Control(counter) => pmu.has(counter) && pmu.wiring(counter).control == change.field,
+            Role::Enable => pmu.wiring(self.counter).enable.is_some_and(|bit| bit.msr == change.field.msr),
+            Role::Extra => pmu.has_extra_register(change.field.msr),
+            Role::Parked => {
+                pmu.counters_on_shared_enable().iter().any(|&other| pmu.wiring(other).control.msr == change.field.msr)
             }
-            _ => merged.push(write),
-        }
+        };
+        let stays_in_field = |change: &Change| (change.old | change.new) & !change.field.mask == 0;
+        pmu.has(self.counter)
+            && self.controls().any(|(counter, _)| counter == self.counter)
+            && self.changes.iter().all(|change| stays_in_field(change) && has_field(change))
     }
-    merged
-}
-
-/// The sequence that errata AAK100, AAP53 and BD53 ask for before counters 0-3 are programmed, as
-/// Linux's `intel_pmu_nhm_workaround` runs it. Releasing the claims undoes the writes.
-pub(crate) fn reset_sequence(pmu: &Pmu, register: impl Fn(u32) -> u64) -> (Vec<Claim>, Vec<Write>) {
-    const SELECTS: [u64; 4] = [0x43_00b5, 0x43_00d2, 0x43_00b1, 0x43_00b1];
-    let global = Field { msr: x86::msr::IA32_PERF_GLOBAL_CTRL, mask: 0xf };
-    let mut sequence = vec![Write { field: global, value: 0 }];
-    let mut claims = Vec::new();
-    for (n, new) in (0..).zip(SELECTS) {
-        let counter = Counter::General(n);
-        let wiring = pmu.wiring(counter);
-        let select =
-            Change { role: Role::Control(counter), field: wiring.control, old: register(wiring.control.msr), new };
-        let bit = Field { mask: 1 << n, ..global };
-        let old = register(global.msr) & bit.mask;
-        let flipped = Change { role: Role::Enable, field: bit, old, new: old ^ bit.mask };
-        claims.push(Claim { counter, changes: vec![select, flipped] });
-        sequence.push(Write { field: wiring.control, value: new });
-        sequence.push(Write { field: Field::whole(wiring.value), value: 0 });
-    }
-    sequence.extend([global.mask, 0].map(|value| Write { field: global, value }));
-    (claims, sequence)
 }

@@ -1,28 +1,28 @@
 //! The allow-list that every register access passes.
 //!
-//! It rests on CPUID alone, so no table, journal, option or environment variable widens it.
+//! It is built from CPUID alone, so no table, journal, option or environment variable widens it.
 
 use std::collections::BTreeMap;
 
 use event_tables::Unit;
-use x86::msr::{IA32_MPERF, IA32_TIME_STAMP_COUNTER};
 
-use super::select::{CCCR_ENABLE, ENABLE, INTERRUPT, KERNEL, USER};
-use super::{Counter, Field, Layout, Pmu};
+use super::select::{CCCR_ENABLE, CCCR_INTERRUPTS, ENABLE, INTERRUPT, KERNEL, USER};
+use super::shared_enable::SHARED_ENABLE;
+use super::{Clock, Counter, Field, Layout, Pmu};
 
 const CCCR_FIELDS: u64 = 0x01ff_f000;
-const CCCR_INTERRUPTS: u64 = 0b11 << 26;
 const ESCR_FIELDS: u64 = 0x7fff_ffff;
 /// Intel's in-transaction, PEBS and rdpmc-disable flags and AMD's guest and host flags, which perf leaves behind.
-const LEFTOVERS: u64 = 0x32f << 32;
+const LEFT_BY_PERF: u64 = 0x32f << 32;
 
 /// What the allow-list says of one register.
 #[derive(Clone, Copy, Debug, Default)]
 struct Rule {
     /// The bits that may change.
     free: u64,
-    /// Bits that may be cleared, but set only in a stopped counter: the way perf leaves a select.
-    dormant: u64,
+    /// Bits that may be cleared, but set only in a stopped counter. perf leaves an idle
+    /// PERFEVTSEL with its interrupt bit set, and that value must be restorable.
+    only_when_stopped: u64,
     /// The bits that make the counter run.
     running: u64,
 }
@@ -31,23 +31,23 @@ struct Rule {
 #[derive(Clone, Debug)]
 pub(crate) struct AllowList {
     controls: BTreeMap<u32, Vec<Rule>>,
-    values: Vec<u32>,
-    /// All of those, the ones that a poll reads first, and two clocks that are never written.
+    counts: Vec<u32>,
+    /// The controls, the counts and the clocks. It is searched in order, so what a poll reads is first.
     readable: Vec<u32>,
-    one_enable: bool,
+    has_shared_enable: bool,
 }
 
 impl AllowList {
     pub fn new(pmu: &Pmu) -> AllowList {
         let mut controls: BTreeMap<u32, Vec<Rule>> = BTreeMap::new();
-        let mut values = Vec::new();
+        let mut counts = Vec::new();
         let mut open = |msr, free| controls.entry(msr).or_default().push(Rule { free, ..Rule::default() });
         for msr in [0x1a6, 0x1a7].into_iter().chain(0x3a0..=0x3f7).filter(|&msr| pmu.has_extra_register(msr)) {
             open(msr, if pmu.layout() == Layout::NetBurst { ESCR_FIELDS } else { u64::MAX });
         }
         for counter in pmu.counters() {
             let wiring = pmu.wiring(counter);
-            values.push(wiring.value);
+            counts.push(wiring.value);
             controls.entry(wiring.control.msr).or_default().push(rule(pmu, counter));
             if let Some(Field { msr, mask }) = wiring.enable {
                 controls.entry(msr).or_default().push(Rule { free: mask, ..Rule::default() });
@@ -56,10 +56,10 @@ impl AllowList {
         let wirings = pmu.counters().into_iter().map(|counter| pmu.wiring(counter));
         let polled =
             wirings.flat_map(|wiring| wiring.enable.into_iter().chain([wiring.control])).map(|field| field.msr);
-        let clocks = [Some(IA32_TIME_STAMP_COUNTER), pmu.identity.advertised.has_mperf.then_some(IA32_MPERF)];
-        let readable = polled.chain(controls.keys().chain(&values).copied()).chain(clocks.into_iter().flatten());
+        let clocks = [Some(Clock::Tsc.msr()), pmu.identity.advertised.has_mperf.then_some(Clock::Mperf.msr())];
+        let readable = polled.chain(controls.keys().chain(&counts).copied()).chain(clocks.into_iter().flatten());
         let readable = readable.collect();
-        AllowList { controls, values, readable, one_enable: pmu.layout().has_one_enable() }
+        AllowList { controls, counts, readable, has_shared_enable: pmu.shared_enable().is_some() }
     }
 
     pub fn may_read(&self, msr: u32) -> bool {
@@ -68,12 +68,12 @@ impl AllowList {
 
     /// Whether `msr` holds a count. Only zero is ever written there.
     pub fn is_count(&self, msr: u32) -> bool {
-        self.values.contains(&msr)
+        self.counts.contains(&msr)
     }
 
-    /// The other select, where one enable bit runs both: a write to one depends on it.
+    /// The other PERFEVTSEL on a shared enable bit. Whether a write to `msr` is safe depends on it.
     pub fn partner(&self, msr: u32) -> Option<u32> {
-        (self.one_enable && self.controls.contains_key(&msr)).then_some(msr ^ 1)
+        (self.has_shared_enable && self.controls.contains_key(&msr)).then_some(msr ^ 1)
     }
 
     /// Whether `msr` may go from `current` to `new`. `partner` is the value of [`Self::partner`].
@@ -83,41 +83,44 @@ impl AllowList {
         }
         let Some(rules) = self.controls.get(&msr) else { return false };
         let changed = current ^ new;
-        if changed & !rules.iter().fold(0, |all, rule| all | rule.free | rule.dormant) != 0 {
+        if changed & !rules.iter().fold(0, |all, rule| all | rule.free | rule.only_when_stopped) != 0 {
             return false;
         }
-        if self.one_enable {
-            // A select interrupts if it has a privilege bit while the first select is enabled.
-            let armed = |own: u64| {
-                let first = if msr == Field::ONE_ENABLE.msr { own } else { partner };
+        if self.has_shared_enable {
+            // A counter interrupts if it has an interrupt bit and a privilege bit while PERFEVTSEL0
+            // is enabled. No write may bring either counter into that state.
+            let interrupting = |own: u64| {
+                let first = if msr == SHARED_ENABLE.msr { own } else { partner };
                 [own, partner]
                     .map(|select| first & ENABLE != 0 && select & INTERRUPT != 0 && select & (USER | KERNEL) != 0)
             };
-            let ([_, partner_was], [own_is, partner_is]) = (armed(current), armed(new));
+            let ([_, partner_was], [own_is, partner_is]) = (interrupting(current), interrupting(new));
             let own_is = own_is || new & (ENABLE | INTERRUPT) == ENABLE | INTERRUPT;
             return !(own_is && changed != 0) && (partner_was || !partner_is);
         }
-        rules
-            .iter()
-            .all(|rule| changed & (rule.free | rule.dormant) == 0 || new & rule.dormant == 0 || new & rule.running == 0)
+        rules.iter().all(|rule| {
+            changed & (rule.free | rule.only_when_stopped) == 0
+                || new & rule.only_when_stopped == 0
+                || new & rule.running == 0
+        })
     }
 }
 
 fn rule(pmu: &Pmu, counter: Counter) -> Rule {
     let running = pmu.wiring(counter).in_use;
-    let (free, dormant) = match (counter, pmu.layout()) {
+    let (free, only_when_stopped) = match (counter, pmu.layout()) {
         (Counter::Fixed(n), _) => ((if pmu.hardware.any_thread { 0b111 } else { 0b11 }) << (4 * n), 8 << (4 * n)),
         (Counter::General(n), Layout::P5) => (0x1ff << (16 * n), 0x200 << (16 * n)),
         (_, Layout::NetBurst) => (CCCR_FIELDS | CCCR_ENABLE, CCCR_INTERRUPTS),
         (Counter::General(_), _) => {
             let free = pmu.config_mask(Unit::Core) | USER | KERNEL | ENABLE;
-            (free, INTERRUPT | LEFTOVERS & !free)
+            (free, INTERRUPT | LEFT_BY_PERF & !free)
         }
         // The slice, core and thread fields of an L3 select.
         (Counter::Shared(Unit::L3, _), _) => (0xffff | ENABLE | u64::MAX << 42, INTERRUPT),
         (Counter::Shared(unit, _), _) => (pmu.config_mask(unit) | ENABLE, INTERRUPT),
     };
-    Rule { free, dormant, running }
+    Rule { free, only_when_stopped, running }
 }
 
 #[cfg(test)]

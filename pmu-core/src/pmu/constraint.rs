@@ -1,20 +1,18 @@
-//! Which counters can count an event, and how fast it can go.
-
-use std::ops::RangeInclusive;
+//! Counter constraints: which counters can count an event, and how fast the event can occur.
 
 use event_tables::{Encoding, Quirk, Unit};
 use x86::msr;
 
-use super::{Counter, Encoded, INTERRUPT, Layout, Pmu, bits};
+use super::select::ENABLE;
+use super::{Counter, Encoded, Layout, Pmu, bits};
 use crate::machine::Level;
 
 const INSTRUCTIONS: u16 = 0xc0;
 const CYCLES: u16 = 0x3c;
-const FRONT_END: u32 = 0x3f7;
-const NOVA_LAKE_OFFCORE: RangeInclusive<u32> = 0x3e0..=0x3e3;
 
 impl Pmu {
-    /// The event as a general counter counts it. Fixed counters 0 and 1 have architectural twins.
+    /// The event as a general counter counts it. `None` if only a fixed counter can: of those,
+    /// just 0 and 1 have an architectural event that counts the same.
     pub fn on_general_counter(&self, event: &Encoded) -> Option<Encoded> {
         if event.bits.counters != Some(0) {
             return Some(*event);
@@ -26,12 +24,13 @@ impl Pmu {
     /// The fixed counter that can count the event.
     pub fn fixed_counter(&self, event: &Encoded) -> Option<Counter> {
         let Encoding { code, umask, fixed, invert, extra, .. } = event.bits;
-        let twin = [INSTRUCTIONS, CYCLES].iter().position(|&twin| (twin, 0) == (code, umask));
-        let counter = Counter::Fixed(fixed.or(twin.map(|index| index as u8))?);
+        let equivalent = [INSTRUCTIONS, CYCLES].iter().position(|&architectural| (architectural, 0) == (code, umask));
+        let counter = Counter::Fixed(fixed.or(equivalent.map(|index| index as u8))?);
         (self.has(counter) && !event.is_filtered() && !invert && extra.is_none()).then_some(counter)
     }
 
-    /// The counters with a select register that can count the event.
+    /// The counters with a PERFEVTSEL register that the event's constraints allow.
+    #[doc(alias = "constraint")]
     pub fn select_counters(&self, event: &Encoded) -> Vec<Counter> {
         let event_bits = &event.bits;
         if event_bits.unit != Unit::Core {
@@ -53,14 +52,26 @@ impl Pmu {
         bits(allowed).map(Counter::General).filter(|&counter| self.withheld(counter).is_none()).collect()
     }
 
-    /// Whether the event adds more in a cycle than one Zen counter can take.
+    /// Whether the event adds more in a cycle than one Zen counter can take, so that it needs an
+    /// even counter and the odd one above it (AMD's large-increment events).
     pub fn needs_pair(&self, event: &Encoded) -> bool {
         self.has_quirk(Quirk::PairedFlops) && event.bits.unit == Unit::Core && event.bits.code == 3
     }
 
-    /// Whether the event's counts leak into the SMT sibling's counter of the same number.
-    pub(crate) fn leaks_to_sibling(&self, event: &Encoded) -> bool {
-        self.has_quirk(Quirk::SmtMemoryLeak) && (0xd0..=0xd3).contains(&event.bits.code)
+    /// The counter that `event` also occupies when it is on general counter `n`.
+    pub(crate) fn paired_counter(&self, event: &Encoded, n: u8) -> Option<Counter> {
+        self.needs_pair(event).then_some(Counter::General(n + 1))
+    }
+
+    /// `event` with its constraint narrowed to general counter `n`.
+    pub(crate) fn constrained_to(&self, event: &Encoded, n: u8) -> Option<Encoding> {
+        let general = self.on_general_counter(event)?.bits;
+        Some(Encoding { counters: Some(general.counters.unwrap_or(u32::MAX) & 1 << n), fixed: None, ..general })
+    }
+
+    /// Whether the event has the code that most PMUs give to retired instructions.
+    pub(crate) fn has_instructions_code(&self, event: &Encoded) -> bool {
+        self.layout() != Layout::NetBurst && event.bits.code == INSTRUCTIONS
     }
 
     /// The part of the machine that the event counts for, if that is more than one CPU.
@@ -72,39 +83,29 @@ impl Pmu {
         }
     }
 
-    /// Before family 15h, these events go through a core's select to a counter of the node.
+    /// Whether `code` is a northbridge event that is programmed through a core's PERFEVTSEL.
     pub(crate) fn is_northbridge_code(&self, code: u16) -> bool {
         self.has_node_slots() && code & 0xe0 == 0xe0
     }
 
-    /// Whether the cores' selects reach the northbridge's counters.
+    /// Whether the northbridge has node slots, as AMD's before family 15h has: four counters for the
+    /// node, each programmed through the same-numbered PERFEVTSEL of any of its cores.
     pub(crate) fn has_node_slots(&self) -> bool {
         self.layout().is_amd() && self.identity.family < 0x15
     }
 
-    /// Whether `select` connects a core's `counter` to the node's counter of that number.
+    /// Whether the PERFEVTSEL value `select` makes a core's `counter` use the node slot of that number.
     pub(crate) fn takes_node_slot(&self, counter: Counter, select: u64) -> bool {
         matches!(counter, Counter::General(_)) && self.is_northbridge_code(select as u16 & 0xff)
     }
 
-    /// Whether `address` is a register that events may need beside their select.
-    pub(crate) fn has_extra_register(&self, address: u32) -> bool {
-        match self.layout() {
-            Layout::NetBurst => self.escr_counters(address) != 0,
-            Layout::Architectural(3..) if self.identity.is_intel() => {
-                [msr::MSR_OFFCORE_RSP_0, msr::MSR_OFFCORE_RSP_1, FRONT_END].contains(&address)
-                    || self.identity.family >= 0x12 && NOVA_LAKE_OFFCORE.contains(&address)
-            }
-            _ => false,
-        }
+    /// As [`Self::takes_node_slot`], and the counter is enabled.
+    pub(crate) fn runs_on_node_slot(&self, counter: Counter, select: u64) -> bool {
+        select & ENABLE != 0 && self.takes_node_slot(counter, select)
     }
 
-    /// Whether SMT siblings share the extra registers.
-    pub(crate) fn shares_extra_registers(&self) -> bool {
-        self.layout() == Layout::NetBurst || self.has_quirk(Quirk::SharedOffcore)
-    }
-
-    /// Why this PMU cannot count an event that its table has.
+    /// Why this PMU cannot count an event that its table has; `None` if it can.
+    #[doc(alias = "unsupported_reason")]
     pub fn obstacle(&self, event: &Encoded) -> Option<&'static str> {
         let general = self.on_general_counter(event);
         let has_select = general.is_some_and(|event| !self.select_counters(&event).is_empty());
@@ -121,7 +122,7 @@ impl Pmu {
         }
     }
 
-    fn counts_cycles(&self, bits: &Encoding) -> bool {
+    pub(super) fn counts_cycles(&self, bits: &Encoding) -> bool {
         bits.unit == Unit::Core
             && match self.layout() {
                 Layout::P5 | Layout::NetBurst => false,
@@ -132,20 +133,7 @@ impl Pmu {
             }
     }
 
-    /// Whether a counter with this control field interrupts after so many cycles, as the NMI
-    /// watchdog's does.
-    pub(crate) fn samples_cycles(&self, counter: Counter, control: u64) -> bool {
-        match (counter, self.layout()) {
-            (Counter::Fixed(n), _) => n == 1 && control & 8 != 0,
-            (Counter::General(n), Layout::NetBurst) => n < 4 && control >> 13 & 7 == 6 && control >> 26 & 3 != 0,
-            (Counter::General(_), _) => {
-                control & INTERRUPT != 0 && self.counts_cycles(&self.fields(Unit::Core, control).bits)
-            }
-            (Counter::Shared(..), _) => false,
-        }
-    }
-
-    /// The most events that a second can hold.
+    /// An upper bound on how often the event occurs in a second.
     pub(crate) fn top_rate(&self, event: &Encoded) -> u64 {
         let per_cycle = if event.is_filtered() || self.counts_cycles(&event.bits) {
             1
@@ -154,22 +142,9 @@ impl Pmu {
         };
         u64::from(per_cycle.max(1)) * self.top_clock_hz()
     }
-
-    /// The counters that a Pentium 4's ESCR feeds (SDM volume 3B, "Performance Counter MSRs and
-    /// Associated CCCR and ESCR MSRs").
-    pub(crate) fn escr_counters(&self, escr: u32) -> u32 {
-        let (first, second) = match escr & !1 {
-            0x3a0 | 0x3a2 | 0x3aa | 0x3ac | 0x3b2 | 0x3b4 | 0x3b6 | 0x3c8 => (0x3, 0xc),
-            0x3c0 | 0x3c2 | 0x3c4 => (0x30, 0xc0),
-            0x3a4 | 0x3a6 | 0x3a8 | 0x3ae | 0x3b0 => (0x300, 0xc00),
-            0x3b8 | 0x3ba | 0x3bc | 0x3be | 0x3ca | 0x3cc | 0x3e0 => (0x1_3000, 0x2_c000),
-            _ => (0, 0),
-        };
-        if escr & 1 == 0 { first } else { second }
-    }
 }
 
-/// Family 15h's counters for an event, as Linux's `events/amd/core.c` gives them.
+/// A bitmap of family 15h's counters that can count an event, as Linux's `events/amd/core.c` gives them.
 fn family_15h(code: u16, umask: u16) -> u32 {
     const LOW: u32 = 0b000_111;
     const HIGH: u32 = 0b111_000;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use x86::msr;
 
 use super::select::{CCCR_ENABLE, CCCR_OVERFLOW, ENABLE, KERNEL, USER};
+use super::shared_enable::SHARED_ENABLE;
 use super::{Layout, Pmu};
 use crate::machine::Level;
 
@@ -33,7 +34,7 @@ pub enum Counter {
     General(u8),
     /// A counter that is wired to one event.
     Fixed(u8),
-    /// A counter of a cache or northbridge that several cores share.
+    /// An uncore counter: one of a cache or northbridge that several cores share.
     Shared(Unit, u8),
 }
 
@@ -79,22 +80,20 @@ impl Field {
     const fn bit(msr: u32, position: u32) -> Field {
         Field { msr, mask: 1 << position }
     }
-
-    /// The enable bit that both counters depend on, from the Pentium Pro to the Core Duo.
-    pub(crate) const ONE_ENABLE: Field = Field { msr: msr::IA32_PERFEVTSEL0, mask: ENABLE };
 }
 
 /// The registers of one counter.
+#[doc(alias = "CounterRegisters")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Wiring {
     /// The register that holds the count.
     pub value: u32,
-    /// The bits that say what it counts. They belong to whoever has the counter.
+    /// The bits that say what it counts: its PERFEVTSEL, CCCR, or field of a shared control register.
     pub control: Field,
-    /// Those of the control bits of which any one means that it is in use.
+    /// The counter is in use if any of these control bits is set.
     pub(crate) in_use: u64,
-    /// A bit in a register shared with other counters that must be set too.
+    /// Its enable bit in a register that counters share, such as `IA32_PERF_GLOBAL_CTRL`.
     pub enable: Option<Field>,
 }
 
@@ -118,7 +117,9 @@ impl Pmu {
     }
 
     /// The registers of `counter`, which the PMU must [have](Self::has).
+    #[doc(alias = "registers")]
     pub fn wiring(&self, counter: Counter) -> Wiring {
+        // Version 6 has a second range of addresses, with room for more counters.
         let aliased = matches!(self.layout(), Layout::Architectural(6..));
         match counter {
             Counter::General(n) => self.general_wiring(n.into(), aliased),
@@ -142,19 +143,19 @@ impl Pmu {
     fn general_wiring(&self, n: u32, aliased: bool) -> Wiring {
         let intel = select_wiring(msr::IA32_PERFEVTSEL0 + n, msr::IA32_PMC0 + n);
         let amd = select_wiring(AMD_CORE_SELECT0 + 2 * n, AMD_CORE_SELECT0 + 2 * n + 1);
-        let gated = |global, wiring| Wiring { enable: Some(Field::bit(global, n)), ..wiring };
+        let with_global_enable = |global, wiring| Wiring { enable: Some(Field::bit(global, n)), ..wiring };
         match self.layout() {
             Layout::P5 => Wiring {
                 control: Field { msr: P5_CESR, mask: 0x3ff << (16 * n) },
                 in_use: 0xc0 << (16 * n),
                 ..select_wiring(P5_CESR, P5_CTR0 + n)
             },
-            Layout::CoreDuo if n == 1 => Wiring { enable: Some(Field::ONE_ENABLE), ..intel },
-            // Linux parks an idle P6 select at event 0x2e with neither privilege bit.
+            Layout::CoreDuo if n == 1 => Wiring { enable: Some(SHARED_ENABLE), ..intel },
+            // Linux leaves an idle PERFEVTSEL at event 0x2e with neither privilege bit.
             Layout::P6 | Layout::CoreDuo => Wiring {
                 control: Field { mask: if n == 0 { !ENABLE } else { u64::MAX }, ..intel.control },
                 in_use: USER | KERNEL,
-                enable: Some(Field::ONE_ENABLE),
+                enable: Some(SHARED_ENABLE),
                 ..intel
             },
             Layout::NetBurst => Wiring {
@@ -162,29 +163,31 @@ impl Pmu {
                 in_use: CCCR_ENABLE,
                 ..select_wiring(0, msr::MSR_BPU_COUNTER0 + n)
             },
-            Layout::KnightsCorner => gated(KNC_GLOBAL_CTRL, select_wiring(KNC_SELECT0 + n, KNC_CTR0 + n)),
+            Layout::KnightsCorner => with_global_enable(KNC_GLOBAL_CTRL, select_wiring(KNC_SELECT0 + n, KNC_CTR0 + n)),
             Layout::Architectural(..=1) => intel,
-            Layout::Architectural(_) if aliased => {
-                gated(msr::IA32_PERF_GLOBAL_CTRL, select_wiring(V6_GENERAL0 + 4 * n + 1, V6_GENERAL0 + 4 * n))
-            }
-            Layout::Architectural(_) => gated(msr::IA32_PERF_GLOBAL_CTRL, intel),
+            Layout::Architectural(_) if aliased => with_global_enable(
+                msr::IA32_PERF_GLOBAL_CTRL,
+                select_wiring(V6_GENERAL0 + 4 * n + 1, V6_GENERAL0 + 4 * n),
+            ),
+            Layout::Architectural(_) => with_global_enable(msr::IA32_PERF_GLOBAL_CTRL, intel),
             Layout::AmdLegacy => select_wiring(AMD_LEGACY_SELECT0 + n, AMD_LEGACY_CTR0 + n),
             Layout::AmdExtended => amd,
-            Layout::AmdGlobal => gated(AMD_GLOBAL_CTRL, amd),
+            Layout::AmdGlobal => with_global_enable(AMD_GLOBAL_CTRL, amd),
         }
     }
 
-    /// Whether somebody is using `counter`, given its control and enable registers.
+    /// Whether any tool is using `counter`, given its control and enable registers.
     ///
     /// A clear global enable bit does not free a counter: perf toggles those all the time.
     pub(crate) fn is_busy(&self, counter: Counter, register: impl Fn(u32) -> u64) -> bool {
         let wiring = self.wiring(counter);
-        let needs_one_enable = self.layout().has_one_enable() && wiring.in_use != ENABLE;
+        let needs_shared_enable = self.shared_enable().is_some() && wiring.in_use != ENABLE;
         register(wiring.control.msr) & wiring.in_use != 0
-            && (!needs_one_enable || register(Field::ONE_ENABLE.msr) & ENABLE != 0)
+            && (!needs_shared_enable || register(SHARED_ENABLE.msr) & ENABLE != 0)
     }
 
     /// The part of the machine whose CPUs all see the same `counter`, if several do.
+    #[doc(alias = "topology")]
     pub fn sharing(&self, counter: Counter) -> Option<Level> {
         match counter {
             Counter::Shared(Unit::L2, _) => Some(Level::L2),

@@ -7,7 +7,7 @@ use event_tables::{Catalog, CpuRow, Quirk, Table, TypicalPmu};
 use super::{Hardware, Layout, Pmu};
 use crate::cpu::{Cpu, CpuSet, E_CORE, Identity};
 
-fn lowest(count: u8) -> u32 {
+fn lowest_bits(count: u8) -> u32 {
     ((1u64 << count.min(32)) - 1) as u32
 }
 
@@ -15,7 +15,7 @@ impl Hardware {
     fn plain(layout: Layout, general: u8, width: u8) -> Hardware {
         Hardware {
             layout,
-            general: lowest(general),
+            general: lowest_bits(general),
             fixed: 0,
             width,
             fixed_width: width,
@@ -29,7 +29,7 @@ impl Hardware {
 }
 
 /// The PMUs that predate leaf 0xA, which only the model number reveals.
-fn unadvertised(cpu: &Identity) -> Option<Hardware> {
+fn by_model_number(cpu: &Identity) -> Option<Hardware> {
     const QUARK: u32 = 9;
     let (layout, general) = match (cpu.is_intel().then_some(cpu.family)?, cpu.model) {
         (5, ..QUARK) => (Layout::P5, 2),
@@ -61,12 +61,12 @@ fn architectural(cpu: &Identity, common_counters_only: bool) -> Option<Hardware>
     if common_counters_only && cpu.hybrid && cpu.core_type != Some(E_CORE) && !cpu.hypervisor {
         (general, fixed) = (general.saturating_add(2).min(8), (fixed + 1).min(4));
     }
-    let (general, fixed) = leaf.bitmaps.unwrap_or((lowest(general), lowest(fixed) | leaf.fixed_bitmap));
-    // Past these, the addresses belong to registers of other kinds.
+    let (general, fixed) = leaf.bitmaps.unwrap_or((lowest_bits(general), lowest_bits(fixed) | leaf.fixed_bitmap));
+    // Higher counter numbers would give the addresses of unrelated MSRs.
     let (most_general, most_fixed) = if leaf.version >= 6 { (32, 16) } else { (10, 7) };
     Some(Hardware {
-        general: general & lowest(most_general),
-        fixed: fixed & lowest(most_fixed),
+        general: general & lowest_bits(most_general),
+        fixed: fixed & lowest_bits(most_fixed),
         fixed_width: if (32..=64).contains(&leaf.fixed_width) { leaf.fixed_width } else { leaf.general_width },
         any_thread: leaf.version >= 3 && !leaf.any_thread_withdrawn,
         second_umask: leaf.second_umask,
@@ -76,9 +76,11 @@ fn architectural(cpu: &Identity, common_counters_only: bool) -> Option<Hardware>
 }
 
 fn amd(cpu: &Identity) -> Option<Hardware> {
+    if cpu.family < 6 {
+        return None;
+    }
     let leaf = cpu.advertised;
     let (layout, general, northbridge) = match leaf.amd_v2 {
-        _ if cpu.family < 6 => return None,
         Some((0, _)) => return None,
         Some((core, fabric)) => (Layout::AmdGlobal, core, fabric.min(16)),
         None if leaf.amd_extended => (Layout::AmdExtended, 6, 4),
@@ -96,13 +98,13 @@ fn advertised(cpu: &Identity, common_counters_only: bool) -> Option<Hardware> {
     if cpu.is_amd() {
         return amd(cpu);
     }
-    // Emulators borrow old model numbers, and have none of those PMUs.
-    let by_model = unadvertised(cpu).filter(|_| !cpu.hypervisor);
+    // Emulators report old model numbers, and have none of those PMUs.
+    let by_model = if cpu.hypervisor { None } else { by_model_number(cpu) };
     by_model.or_else(|| architectural(cpu, common_counters_only))
 }
 
 /// The PMU that such a CPU usually has, for a table or where CPUID hides it.
-fn usual(cpu: &Identity, table: &Table) -> Hardware {
+fn typical_hardware(cpu: &Identity, table: &Table) -> Hardware {
     let fallback = TypicalPmu { version: 3, general: 4, fixed: 0b111, width: 48 };
     let TypicalPmu { version, general, fixed, width } = table.pmu().unwrap_or(fallback);
     if cpu.is_amd() {
@@ -123,7 +125,8 @@ fn usual(cpu: &Identity, table: &Table) -> Hardware {
     let used = |field: fn(event_tables::Encoding) -> bool| {
         table.events().any(|event| field(event.encoding()) || event.masks().any(|mask| field(mask.encoding())))
     };
-    unadvertised(cpu).filter(|_| version <= 1).unwrap_or_else(|| Hardware {
+    let by_model = if version <= 1 { by_model_number(cpu) } else { None };
+    by_model.unwrap_or_else(|| Hardware {
         fixed,
         any_thread: (3..=4).contains(&version) || used(|bits| bits.any_thread),
         second_umask: version >= 6 || used(|bits| bits.umask > 0xff),
@@ -141,8 +144,8 @@ fn common_table(cpu: &Identity) -> Table {
 impl Pmu {
     pub(crate) fn detect(identity: Identity, cpus: CpuSet, catalog: &Catalog) -> Pmu {
         let mut matches = catalog.matches(&identity.key());
-        // Under a borrowed model number, the old CPU's event codes would count something else.
-        let is_older = unadvertised(&identity).is_some_and(|old| old.layout != Layout::CoreDuo);
+        // A hypervisor may report an old model with an architectural PMU. That model's table would be wrong.
+        let is_older = by_model_number(&identity).is_some_and(|old| old.layout != Layout::CoreDuo);
         if is_older && identity.hypervisor && architectural(&identity, false).is_some() {
             matches.retain(|(_, row)| !row.names_models());
         }
@@ -180,7 +183,7 @@ impl Pmu {
             pmu.microarchitecture = table.name().to_owned();
         }
         let described = pmu.tables.iter().find(|table| table.pmu().is_some()).unwrap_or(table);
-        Pmu { hardware: usual(&pmu.identity, described), present: true, has_own_table: true, ..pmu }
+        Pmu { hardware: typical_hardware(&pmu.identity, described), present: true, has_own_table: true, ..pmu }
     }
 
     fn assemble(identity: Identity, cpus: CpuSet, matches: &[(&Table, CpuRow<'_>)]) -> Pmu {
@@ -194,7 +197,7 @@ impl Pmu {
         let wider = built_in.is_some_and(|(_, row)| row.has_quirk(Quirk::CommonCountersOnly));
         let found = advertised(&identity, wider);
         let has_own_table = loaded.is_some() || base.name() != common.name();
-        // Firmware can cap CPUID below leaf 0xA. Linux lifts the cap, but dumps show it.
+        // Firmware can cap CPUID below leaf 0xA. Linux lifts the cap, but CPUID dumps still have it.
         let capped = identity.is_intel()
             && !identity.hypervisor
             && !identity.advertised.has_leaf_a
@@ -204,7 +207,7 @@ impl Pmu {
             cpus,
             microarchitecture: names.next().unwrap_or("unknown").to_owned(),
             last_level_cache: chosen().find_map(|(_, row)| row.last_level_cache()),
-            hardware: found.unwrap_or_else(|| usual(&identity, base)),
+            hardware: found.unwrap_or_else(|| typical_hardware(&identity, base)),
             present: found.is_some() || capped,
             has_own_table,
             quirks: Quirk::ALL.iter().copied().filter(|&quirk| chosen().any(|(_, row)| row.has_quirk(quirk))).collect(),

@@ -1,17 +1,29 @@
 //! One description per PMU generation: its registers, widths, constraints and quirks.
+//!
+//! All knowledge of register layouts is here. The planner and the msr backend ask [`Pmu`], and name
+//! no address or bit themselves. A "select" is a PERFEVTSEL register (AMD's PERF_CTL).
 
 mod allow;
+mod clock;
 mod constraint;
 mod counter;
+mod decode;
 mod detect;
+mod errata;
+mod extra_msr;
 mod select;
+mod shared_enable;
+mod smt;
 
 use event_tables::{Quirk, Table, Unit};
 
 pub(crate) use allow::AllowList;
+pub(crate) use clock::Clock;
 pub use counter::{Counter, Field, Wiring};
+pub(crate) use decode::{WATCHDOG_FIELD, WATCHDOG_RUNNING};
+pub(crate) use errata::ResetSequence;
 pub use select::Encoded;
-pub(crate) use select::{ENABLE, INTERRUPT, KERNEL, MERGE_SELECT, USER};
+pub(crate) use smt::SmtSplit;
 
 use crate::cpu::{CpuSet, E_CORE, Identity, P_CORE};
 
@@ -21,13 +33,13 @@ use crate::cpu::{CpuSet, E_CORE, Identity, P_CORE};
 pub enum Layout {
     /// Pentium: one control register, the CESR, for both counters.
     P5,
-    /// Pentium Pro to Pentium M: the first select's enable bit runs both counters.
+    /// Pentium Pro to Pentium M: PERFEVTSEL0's enable bit starts both counters.
     P6,
-    /// Core Duo: as the P6 (erratum AE49), though each select has an enable bit.
+    /// Core Duo: as the P6 (erratum AE49), though each PERFEVTSEL has an enable bit.
     CoreDuo,
     /// Pentium 4: an ESCR picks the event and a CCCR connects it to a counter.
     NetBurst,
-    /// The first Xeon Phi: the P6's selects at other addresses, with a global control.
+    /// The first Xeon Phi: the P6's PERFEVTSEL registers at other addresses, with a global control.
     KnightsCorner,
     /// Intel's architectural PMU, by version. VIA and Zhaoxin have it too.
     Architectural(u8),
@@ -40,14 +52,9 @@ pub enum Layout {
 }
 
 impl Layout {
-    /// Whether the selects have AMD's fields.
+    /// Whether the event select registers have AMD's fields.
     pub fn is_amd(self) -> bool {
         matches!(self, Layout::AmdLegacy | Layout::AmdExtended | Layout::AmdGlobal)
-    }
-
-    /// Whether one enable bit runs both counters.
-    pub(crate) fn has_one_enable(self) -> bool {
-        matches!(self, Layout::P6 | Layout::CoreDuo)
     }
 }
 
@@ -86,10 +93,11 @@ pub struct Pmu {
     pub(crate) tables: Vec<Table>,
 }
 
-/// The registers that CPUID and its errata promise. No table changes them.
+/// The counters and PERFEVTSEL fields that CPUID reports, corrected for errata. No table changes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Hardware {
     pub layout: Layout,
+    /// Bitmaps of the general and the fixed counters.
     pub general: u32,
     pub fixed: u32,
     pub width: u8,
@@ -97,10 +105,13 @@ pub(crate) struct Hardware {
     pub any_thread: bool,
     pub second_umask: bool,
     pub equal: bool,
+    /// How many counters AMD's northbridge or data fabric has.
     pub northbridge: u8,
+    /// How many counters AMD's shared L2 or L3 cache has.
     pub cache: u8,
 }
 
+/// The positions of the set bits, in ascending order.
 pub(crate) fn bits(bitmap: u32) -> impl Iterator<Item = u8> + Clone {
     (0..(u32::BITS - bitmap.leading_zeros()) as u8).filter(move |position| bitmap >> position & 1 == 1)
 }
@@ -199,11 +210,11 @@ impl Pmu {
         remarks
     }
 
-    pub(crate) fn has_quirk(&self, quirk: Quirk) -> bool {
+    fn has_quirk(&self, quirk: Quirk) -> bool {
         self.quirks.contains(&quirk)
     }
 
-    /// A clock that no part of this generation exceeds, turbo and overclocking included.
+    /// A clock rate that no part of this generation exceeds, turbo and overclocking included.
     pub(crate) fn top_clock_hz(&self) -> u64 {
         1_000_000
             * match self.layout() {

@@ -1,4 +1,4 @@
-//! The bits of the registers that say what a counter counts (Intel SDM volume 3B, "Performance
+//! The bits of PERFEVTSEL and the other control registers (Intel SDM volume 3B, "Performance
 //! Monitoring"; AMD APM volume 2, chapter 13; Linux's `events/amd/uncore.c` for shared counters).
 
 use event_tables::{Encoding, Unit};
@@ -6,25 +6,34 @@ use serde::{Deserialize, Serialize};
 
 use super::{Counter, Layout, Pmu};
 
-pub(crate) const USER: u64 = 1 << 16;
-pub(crate) const KERNEL: u64 = 1 << 17;
+pub(super) const USER: u64 = 1 << 16;
+pub(super) const KERNEL: u64 = 1 << 17;
 const EDGE: u64 = 1 << 18;
-pub(crate) const INTERRUPT: u64 = 1 << 20;
+pub(super) const INTERRUPT: u64 = 1 << 20;
 const ANY_THREAD: u64 = 1 << 21;
-pub(crate) const ENABLE: u64 = 1 << 22;
+pub(super) const ENABLE: u64 = 1 << 22;
 const INVERT: u64 = 1 << 23;
 const EQUAL: u64 = 1 << 36;
-/// Event 0xfff, enabled: it widens the even counter below it.
-pub(crate) const MERGE_SELECT: u64 = 0xf_0040_00ff;
+/// AMD's merge event 0xfff, enabled. On an odd counter, it widens the even counter below.
+const MERGE_SELECT: u64 = 0xf_0040_00ff;
+
+// A fixed counter's four bits of `IA32_FIXED_CTR_CTRL`. The privilege bits are in the opposite
+// order to PERFEVTSEL's.
+pub(super) const FIXED_KERNEL: u64 = 1;
+pub(super) const FIXED_USER: u64 = 2;
+pub(super) const FIXED_ANY_THREAD: u64 = 4;
+pub(super) const FIXED_INTERRUPT: u64 = 8;
 
 pub(super) const CCCR_ENABLE: u64 = 1 << 12;
 const CCCR_ANY_THREAD_ACTIVE: u64 = 3 << 16;
 const CCCR_COMPARE: u64 = 1 << 18;
 const CCCR_COMPLEMENT: u64 = 1 << 19;
 const CCCR_EDGE: u64 = 1 << 24;
+pub(super) const CCCR_INTERRUPTS: u64 = 0b11 << 26;
 pub(super) const CCCR_OVERFLOW: u64 = 1 << 31;
 
-/// An event as one counter counts it.
+/// What one counter is programmed with: an event's fields and constraints, and the privilege modes.
+#[doc(alias = "EventConfig")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Encoded {
     /// The fields and constraints.
@@ -33,7 +42,7 @@ pub struct Encoded {
     pub user: bool,
     /// Whether kernel mode counts.
     pub kernel: bool,
-    /// Whether the user gave the bits. They then go to a select register if one is free.
+    /// Whether the user gave raw bits. Such an event prefers a general counter to a fixed one.
     pub raw: bool,
 }
 
@@ -41,6 +50,11 @@ impl Encoded {
     /// The event, counted in both modes.
     pub fn new(bits: Encoding) -> Encoded {
         Encoded { bits, user: true, kernel: true, raw: false }
+    }
+
+    /// The event of fixed counter `n`, constrained to that counter.
+    pub(crate) fn of_fixed_counter(n: u8) -> Encoded {
+        Encoded::new(Encoding { fixed: Some(n), counters: Some(0), ..Encoding::default() })
     }
 
     /// Whether it adds at most one a cycle, by comparing with a threshold.
@@ -71,13 +85,13 @@ impl Pmu {
             | high
     }
 
-    /// The `config` that Linux takes for the event. It has labels for the later fixed counters.
+    /// The `config` that Linux takes for the event. Fixed counters from 2 up have pseudo-encodings.
     pub(crate) fn perf_config(&self, event: &Encoded) -> u64 {
         match self.on_general_counter(event) {
             Some(general) => self.config(&general.bits),
             None => {
                 let config = match event.bits.fixed.unwrap_or(0) {
-                    // Skymont's top-down counters. Their labels are newer than Linux 6.12; these codes are not.
+                    // Skymont's top-down counters. Linux 6.12 lacks their pseudo-encodings, and knows these codes.
                     4 => 0x0073,
                     5 => 0x019c,
                     6 => 0x02c2,
@@ -88,8 +102,9 @@ impl Pmu {
         }
     }
 
-    /// The select register's value, enabled. On a Pentium it is the CESR's low field, and on a
+    /// The PERFEVTSEL value, enabled. On a Pentium it is the CESR's low field, and on a
     /// Pentium 4 the ESCR for the first thread.
+    #[doc(alias = "PERFEVTSEL")]
     pub fn select(&self, event: &Encoded) -> u64 {
         let bits = &event.bits;
         match (self.layout(), bits.unit) {
@@ -112,9 +127,9 @@ impl Pmu {
     pub(crate) fn control(&self, counter: Counter, event: &Encoded) -> u64 {
         let bits = &event.bits;
         match (counter, self.layout()) {
-            // The privilege bits stand in the opposite order to a select's.
             (Counter::Fixed(n), _) => {
-                (flag(event.kernel, 1) | flag(event.user, 2) | flag(bits.any_thread, 4)) << (4 * n)
+                let modes = flag(event.kernel, FIXED_KERNEL) | flag(event.user, FIXED_USER);
+                (modes | flag(bits.any_thread, FIXED_ANY_THREAD)) << (4 * n)
             }
             (Counter::General(n), Layout::P5) => self.select(event) << (16 * n),
             (Counter::General(0), Layout::CoreDuo) | (_, Layout::P6) => self.select(event) & !ENABLE,
@@ -132,9 +147,9 @@ impl Pmu {
         }
     }
 
-    /// The ESCR's value for SMT thread 0 or 1.
-    pub(crate) fn escr(&self, event: &Encoded, thread: u8) -> u64 {
-        escr(event, thread)
+    /// The value of the control field of a [paired counter](Self::paired_counter).
+    pub(crate) fn paired_control(&self) -> u64 {
+        MERGE_SELECT
     }
 
     /// The bits that events of `unit` may set in [`Self::config`].
@@ -157,7 +172,7 @@ impl Pmu {
             }
     }
 
-    /// The field that this PMU has no room for, if the event uses one.
+    /// Names a field that the event uses and this PMU lacks, or has with too few bits.
     pub(crate) fn missing_field(&self, bits: &Encoding) -> Option<&'static str> {
         let filtered = bits.cmask != 0 || bits.edge || bits.invert;
         let (most_code, most_umask, most_cmask) = match self.layout() {
@@ -183,7 +198,7 @@ impl Pmu {
         .find_map(|(missing, field)| missing.then_some(field))
     }
 
-    /// The fields in a select register's value, or in perf's raw `config`.
+    /// Decodes a PERFEVTSEL value, or perf's raw `config`.
     pub(crate) fn fields(&self, unit: Unit, value: u64) -> Encoded {
         let mut bits = Encoding { unit, ..Encoding::default() };
         let part = |shift: u32, mask: u64| (value >> shift & mask) as u16;
@@ -230,7 +245,13 @@ impl Pmu {
     }
 }
 
-fn escr(event: &Encoded, thread: u8) -> u64 {
+/// The field of a Pentium 4's CCCR that picks the ESCR.
+pub(super) fn cccr_escr_select(cccr: u64) -> u8 {
+    (cccr >> 13 & 7) as u8
+}
+
+/// A Pentium 4's ESCR value for SMT thread 0 or 1.
+pub(super) fn escr(event: &Encoded, thread: u8) -> u64 {
     let privilege = flag(event.kernel, 2) | flag(event.user, 1);
     u64::from(event.bits.code) << 25 | u64::from(event.bits.umask) << 9 | privilege << if thread == 0 { 2 } else { 0 }
 }

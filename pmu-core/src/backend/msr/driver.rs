@@ -1,63 +1,22 @@
-//! Access to one machine's registers, and the clean-up that every run begins with.
+//! The backend's entry points.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use event_tables::Unit;
 
-use super::journal::{CpuRun, Journal};
-use super::registers::Registers;
-use super::release::release;
-use super::store::{Found, Lock, STANDING, Store, has_live_owner};
+use super::dry_run::{self, PlannedWrite};
+use super::journal::Store;
+use super::registers::RegisterAccess;
+use super::request::{Access, Request};
+use super::restore;
+use super::self_test::{self, CounterTest};
+use super::session::{self, Lifetime, Session};
+use super::status::{self, CounterStatus};
 use crate::backend::{Notice, require_pmu};
-use crate::cpu::{Cpu, CpuSet, Processor, select_cpus};
+use crate::cpu::{CpuSet, Processor};
 use crate::error::{Error, Result};
 use crate::machine::Machine;
-use crate::pmu::{AllowList, Pmu};
-
-/// A processor's core types, each with its allow-list.
-#[derive(Clone)]
-pub(super) struct Chip {
-    pub processor: Arc<Processor>,
-    allowed: Arc<[Arc<AllowList>]>,
-    pub machine: Option<Arc<dyn Machine>>,
-}
-
-impl Chip {
-    pub fn new(processor: &Processor, machine: Option<Arc<dyn Machine>>) -> Chip {
-        let allowed = processor.pmus().iter().map(|pmu| Arc::new(AllowList::new(pmu))).collect();
-        Chip { processor: Arc::new(processor.clone()), allowed, machine }
-    }
-
-    /// A hybrid's CPU that was away when CPUID was read has no known core type.
-    pub fn core_type(&self, cpu: Cpu) -> Result<usize> {
-        self.processor.core_type_of(cpu).ok_or(Error::Offline(cpu))
-    }
-
-    pub fn pmu(&self, cpu: Cpu) -> Result<&Pmu> {
-        Ok(&self.processor.pmus()[self.core_type(cpu)?])
-    }
-
-    pub fn registers(&self, cpu: Cpu) -> Result<Registers> {
-        Ok(Registers::new(self.machine.clone(), cpu, self.allowed[self.core_type(cpu)?].clone()))
-    }
-}
-
-/// The journals of this boot.
-pub(super) struct Journals {
-    pub standing: Journal,
-    /// The file that the standing journal was read from.
-    pub standing_file: Option<std::fs::File>,
-    /// Those of running processes, by file name.
-    pub live: Vec<(String, Journal)>,
-    pub dead: Vec<(String, Journal)>,
-}
-
-impl Journals {
-    pub fn in_force(&self) -> impl Iterator<Item = &Journal> {
-        std::iter::once(&self.standing).chain(self.live.iter().map(|(_, journal)| journal))
-    }
-}
+use crate::plan::Overflow;
 
 /// The direct-register driver of one machine.
 ///
@@ -81,206 +40,103 @@ impl Journals {
 /// ```
 #[derive(Clone)]
 pub struct Driver {
-    pub(super) machine: Arc<dyn Machine>,
-    pub(super) chip: Chip,
-    pub(super) store: Arc<Store>,
-    pub(super) boot_id: String,
+    machine: Arc<dyn Machine>,
+    hardware: RegisterAccess,
+    store: Arc<Store>,
+    boot_id: String,
 }
 
 impl Driver {
     /// Checks that there is a PMU and that its registers can be read. It writes none.
     pub fn open(machine: Arc<dyn Machine>, processor: &Processor) -> Result<Driver> {
         require_pmu(&*machine, processor)?;
-        let chip = Chip::new(processor, Some(machine.clone()));
+        let hardware = RegisterAccess::new(processor, Some(machine.clone()));
         let online = machine.online_cpus().map_err(Error::CpuList)?;
-        if let Some(cpu) = online.iter().find(|&cpu| chip.core_type(cpu).is_ok()) {
-            let pmu = chip.pmu(cpu)?;
-            for counter in pmu.counters_of(Unit::Core).into_iter().take(1) {
-                chip.registers(cpu)?.read(pmu.wiring(counter).control.msr)?;
+        if let Some(cpu) = online.iter().find(|&cpu| hardware.core_type(cpu).is_ok()) {
+            let pmu = hardware.pmu(cpu)?;
+            if let Some(&counter) = pmu.counters_of(Unit::Core).first() {
+                hardware.registers(cpu)?.read(pmu.wiring(counter).control.msr)?;
             }
         }
-        Driver::with_chip(machine, chip)
+        Driver::new(machine, hardware)
     }
 
-    /// A driver for the journals alone.
-    pub(super) fn unchecked(machine: Arc<dyn Machine>, processor: &Processor) -> Result<Driver> {
-        Driver::with_chip(machine.clone(), Chip::new(processor, Some(machine)))
+    /// As [`Self::open`] without the checks, for a caller that needs only the journals.
+    pub(super) fn open_unchecked(machine: Arc<dyn Machine>, processor: &Processor) -> Result<Driver> {
+        Driver::new(machine.clone(), RegisterAccess::new(processor, Some(machine)))
     }
 
-    fn with_chip(machine: Arc<dyn Machine>, chip: Chip) -> Result<Driver> {
+    fn new(machine: Arc<dyn Machine>, hardware: RegisterAccess) -> Result<Driver> {
         let store = Arc::new(Store::open(machine.state_directory())?);
-        Ok(Driver { boot_id: machine.boot_id(), machine, chip, store })
+        Ok(Driver { boot_id: machine.boot_id(), machine, hardware, store })
     }
 
-    /// Puts back what was there before `program`, on `cpus` or everywhere. Returns the CPUs that
-    /// it restored. One that is offline is restored by the first run after its return.
+    /// Counts beside whatever else is counting, until the session ends.
+    pub fn start(&self, request: &Request<'_>) -> Result<Session> {
+        let mut session = session::set_up(self, request, Lifetime::Process)?;
+        session.begin()?;
+        Ok(session)
+    }
+
+    /// Programs persistent counters, which outlive the process and count until [`Self::clear`]. They
+    /// replace what an earlier call set on those CPUs, unless the new events do not fit. The session
+    /// reads them.
+    pub fn program(&self, request: &Request<'_>) -> Result<Session> {
+        // Multiplexing needs a process to switch the groups.
+        session::set_up(self, &Request { overflow: Overflow::Refuse, ..request.clone() }, Lifetime::Persistent)
+    }
+
+    /// A session that reads what [`Self::program`] set on `cpus`. Call [`Session::totals`], or
+    /// [`Session::begin`] and then sample. With no `cpus`, it covers the CPUs of the cpuset, and the
+    /// programmed CPUs that have gone offline.
+    pub fn attach(&self, cpus: Option<&CpuSet>, notices: &mut Vec<Notice>) -> Result<Session> {
+        self.attach_by(Access::Auto, cpus, notices)
+    }
+
+    /// As [`Self::attach`], with a choice of how the CPUs are reached.
+    pub fn attach_by(&self, access: Access, cpus: Option<&CpuSet>, notices: &mut Vec<Notice>) -> Result<Session> {
+        session::attach(self, access, cpus, notices)
+    }
+
+    /// Restores the registers that [`Self::program`] changed, on `cpus` or everywhere. Returns the
+    /// CPUs that it restored. An offline CPU is restored by the first run after it comes back.
     pub fn clear(&self, cpus: Option<&CpuSet>, notices: &mut Vec<Notice>) -> Result<CpuSet> {
-        let lock = self.store.lock()?;
-        let mut journals = self.sweep(&lock, notices)?;
-        let is_chosen = |cpu| cpus.is_none_or(|cpus| cpus.contains(cpu));
-        let standing = journals.standing.clone();
-        let withdrawn = match self.withdraw(&lock, &mut journals, is_chosen) {
-            Err(Error::State { .. }) => {
-                journals.standing = standing;
-                self.withdraw_unjournalled(&lock, &mut journals, is_chosen, notices)?
-            }
-            withdrawn => withdrawn?,
-        };
-        // What a dead run left and the sweep could not restore is a failure here.
-        for (name, journal) in std::mem::take(&mut journals.dead) {
-            match self.settle(&lock, &name, journal, &journals) {
-                Err(error @ Error::State { .. }) => {
-                    notices.push(Notice::JournalUnchanged { reason: error.to_string() });
-                    return Ok(withdrawn);
-                }
-                settled => settled?,
-            };
-        }
-        let dead = self.journals(None)?.dead;
-        let left: CpuSet = dead
-            .iter()
-            .flat_map(|(_, journal)| &journal.cpus)
-            .map(|run| run.cpu)
-            .filter(|&cpu| is_chosen(cpu))
-            .collect();
-        // A hybrid's CPU that the process cannot run on has no known core type.
-        let unreached = left.intersection(&self.machine.online_cpus().map_err(Error::CpuList)?);
-        select_cpus(&*self.machine, Some(&unreached))?;
-        notices.extend((!left.is_empty()).then(|| Notice::RestoredLater { cpus: left.clone() }));
-        Ok(withdrawn.without(&left))
+        restore::clear(self, cpus, notices)
     }
 
+    /// The writes that [`Self::program`] would make now, less those of its check that the PMU counts.
+    pub fn dry_run(&self, request: &Request<'_>) -> Result<Vec<PlannedWrite>> {
+        dry_run::on_machine(self, request)
+    }
+
+    /// Every counter of `cpus`, decoded, with its owner. It writes nothing.
+    pub fn status(&self, cpus: &CpuSet) -> Result<Vec<CounterStatus>> {
+        status::read(self, cpus)
+    }
+
+    /// Counts a loop of known length on each free core counter of `cpus`.
+    pub(crate) fn self_test(&self, cpus: &CpuSet) -> Result<Vec<CounterTest>> {
+        self_test::run(self, cpus)
+    }
+
+    pub(super) fn machine(&self) -> &Arc<dyn Machine> {
+        &self.machine
+    }
+
+    pub(super) fn hardware(&self) -> &RegisterAccess {
+        &self.hardware
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(super) fn boot_id(&self) -> &str {
+        &self.boot_id
+    }
+
+    /// The nanoseconds since boot. Every time in a run or a journal is on this clock.
     pub(super) fn now(&self) -> u64 {
         self.machine.now().as_nanos() as u64
-    }
-
-    /// Whether a journal can be acted on: it is of this boot and names only what the PMU has.
-    pub(super) fn is_valid(&self, journal: &Journal) -> bool {
-        let suits = |run: &CpuRun| self.chip.pmu(run.cpu).map_or(true, |pmu| run.suits(pmu));
-        journal.boot_id == self.boot_id && journal.cpus.iter().all(suits)
-    }
-
-    /// Reads the journals. With the lock, it also disposes of those that are of no use.
-    pub(super) fn journals(&self, mut tidy: Option<(&Lock, &mut Vec<Notice>)>) -> Result<Journals> {
-        let mut journals = Journals {
-            standing: Journal::new(self.boot_id.clone()),
-            standing_file: None,
-            live: Vec::new(),
-            dead: Vec::new(),
-        };
-        for name in self.store.run_names()?.into_iter().chain([STANDING.to_owned()]) {
-            match (self.store.load(&name)?, &mut tidy) {
-                (Found::Journal(journal, file), _) if self.is_valid(&journal) => match name.as_str() {
-                    STANDING => (journals.standing, journals.standing_file) = (journal, Some(file)),
-                    _ if has_live_owner(&file) => journals.live.push((name, journal)),
-                    _ => journals.dead.push((name, journal)),
-                },
-                (Found::Nothing, _) | (_, None) => {}
-                (Found::Journal(journal, _), Some((lock, _))) if journal.boot_id != self.boot_id => {
-                    self.store.remove(lock, &name).unwrap_or_else(|error| log::info!("{error}"))
-                }
-                (_, Some((lock, notices))) => notices.push(match self.store.set_aside(lock, &name) {
-                    Ok(path) => Notice::DamagedJournal { path },
-                    Err(error) => Notice::JournalUnchanged { reason: error.to_string() },
-                }),
-            }
-        }
-        // A run moves between the standing journal and its own by being in both for a moment.
-        let standing: HashSet<_> = journals.standing.cpus.iter().map(|run| (run.cpu, run.started)).collect();
-        for (_, journal) in &mut journals.dead {
-            journal.cpus.retain(|run| !standing.contains(&(run.cpu, run.started)));
-        }
-        Ok(journals)
-    }
-
-    /// Undoes what dead runs left behind. Those that remain could not be undone yet.
-    pub(super) fn sweep(&self, lock: &Lock, notices: &mut Vec<Notice>) -> Result<Journals> {
-        let mut journals = self.journals(Some((lock, notices)))?;
-        for (name, journal) in std::mem::take(&mut journals.dead) {
-            let pid = journal.pid;
-            match self.settle(lock, &name, journal.clone(), &journals) {
-                Ok(0) => {}
-                Ok(_) => notices.push(Notice::CleanedUp { pid }),
-                Err(error) => {
-                    notices.push(Notice::CleanUpFailed { pid, reason: error.to_string() });
-                    journals.dead.push((name, journal));
-                }
-            }
-        }
-        Ok(journals)
-    }
-
-    /// Undoes `journal` as far as can be done now, and leaves the rest in it.
-    pub(super) fn undo(&self, journal: &mut Journal, others: Option<&Journals>) -> Result<()> {
-        let mut outcome = Ok(());
-        journal.cpus.retain(|run| {
-            let claims: Vec<_> = run.claims().collect();
-            match self.chip.pmu(run.cpu).and_then(|pmu| release(pmu, &mut self.chip.registers(run.cpu)?, &claims)) {
-                Ok(()) => false,
-                // Its registers may come back with it.
-                Err(Error::Offline(_)) => true,
-                Err(error) => {
-                    if outcome.is_ok() {
-                        outcome = Err(error);
-                    }
-                    true
-                }
-            }
-        });
-        let still_wanted = others.is_some_and(|others| others.in_force().any(|other| other.watchdog_stopped));
-        if journal.watchdog_stopped && !still_wanted {
-            // It comes back even if a register could not: it takes its counter regardless.
-            self.switch_watchdog(true)?;
-        }
-        journal.watchdog_stopped = false;
-        outcome
-    }
-
-    /// Undoes the journal `name` and updates its file. Returns on how many CPUs it did so.
-    pub(super) fn settle(&self, lock: &Lock, name: &str, mut journal: Journal, others: &Journals) -> Result<usize> {
-        let before = journal.cpus.len();
-        let outcome = self.undo(&mut journal, Some(others));
-        outcome.and(self.store.leave(lock, name, &journal))?;
-        Ok(before - journal.cpus.len())
-    }
-
-    /// Takes the chosen CPUs out of the standing journal and undoes them. They pass through a
-    /// dead run's journal, so that the next run finishes the job if this one is killed.
-    pub(super) fn withdraw(
-        &self,
-        lock: &Lock,
-        journals: &mut Journals,
-        is_chosen: impl Fn(Cpu) -> bool,
-    ) -> Result<CpuSet> {
-        let leaving = journals.standing.take_cpus(is_chosen);
-        let cpus = leaving.cpus.iter().map(|run| run.cpu).collect();
-        if !leaving.is_empty() {
-            let name = self.store.fresh_name(lock)?;
-            self.store.leave(lock, &name, &leaving)?;
-            self.store.leave(lock, STANDING, &journals.standing)?;
-            self.settle(lock, &name, leaving, journals)?;
-        }
-        Ok(cpus)
-    }
-
-    /// The same where the disk is full or read-only: the registers first, and the file if that works.
-    fn withdraw_unjournalled(
-        &self,
-        lock: &Lock,
-        journals: &mut Journals,
-        is_chosen: impl Fn(Cpu) -> bool,
-        notices: &mut Vec<Notice>,
-    ) -> Result<CpuSet> {
-        let mut leaving = journals.standing.take_cpus(is_chosen);
-        let chosen: CpuSet = leaving.cpus.iter().map(|run| run.cpu).collect();
-        self.undo(&mut leaving, Some(journals))?;
-        let offline: CpuSet = leaving.cpus.iter().map(|run| run.cpu).collect();
-        journals.standing.cpus.append(&mut leaving.cpus);
-        journals.standing.cpus.sort_by_key(|run| run.cpu);
-        if let Err(error) = self.store.leave(lock, STANDING, &journals.standing) {
-            notices.push(Notice::JournalUnchanged { reason: format!("{error}, and run `pmuctl clear` again") });
-        }
-        notices.extend((!offline.is_empty()).then(|| Notice::RestoredLater { cpus: offline.clone() }));
-        Ok(chosen.without(&offline))
     }
 }

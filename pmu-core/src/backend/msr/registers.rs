@@ -1,4 +1,4 @@
-//! The registers of one CPU, behind the allow-list. No other code reaches the msr device.
+//! `rdmsr` and `wrmsr`, behind the allow-list. No other code reaches the msr device.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,41 +6,82 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use crate::cpu::Cpu;
+use crate::cpu::{Cpu, Processor};
 use crate::error::{Absence, Denial, Error, Result, errno};
 use crate::machine::{Machine, MsrDevice, Setting};
-use crate::plan::{Survey, Write};
-use crate::pmu::{AllowList, Field};
+use crate::plan::{Claim, RegisterSnapshot, Topology, Write, restore_addresses, restore_writes};
+use crate::pmu::{AllowList, Pmu, WATCHDOG_FIELD, WATCHDOG_RUNNING};
 
-/// Fixed counter 1's field, and its value under the NMI watchdog: both modes, with interrupts.
-const WATCHDOGS: Field = Field { msr: x86::msr::IA32_FIXED_CTR_CTRL, mask: 0xf0 };
-const WATCHDOG_RUNNING: u64 = 0xb0;
+/// Each CPU's PMU and registers. Without a machine, it stands for an idle one that is never written.
+#[derive(Clone)]
+pub(crate) struct RegisterAccess {
+    processor: Arc<Processor>,
+    /// One for each core type.
+    allow_lists: Arc<[Arc<AllowList>]>,
+    machine: Option<Arc<dyn Machine>>,
+}
 
-pub(super) struct Registers {
+impl RegisterAccess {
+    pub fn new(processor: &Processor, machine: Option<Arc<dyn Machine>>) -> RegisterAccess {
+        let allow_lists = processor.pmus().iter().map(|pmu| Arc::new(AllowList::new(pmu))).collect();
+        RegisterAccess { processor: Arc::new(processor.clone()), allow_lists, machine }
+    }
+
+    pub fn machine(&self) -> Option<&Arc<dyn Machine>> {
+        self.machine.as_ref()
+    }
+
+    pub fn topology(&self) -> Topology {
+        match self.machine.clone() {
+            Some(machine) => Topology::new(move |cpu, level| machine.domain(cpu, level)),
+            None => Topology::flat(),
+        }
+    }
+
+    /// The PMU of each core type.
+    pub fn pmus(&self) -> &[Pmu] {
+        self.processor.pmus()
+    }
+
+    /// Fails for a hybrid's CPU that was offline or out of reach when CPUID was read.
+    pub fn core_type(&self, cpu: Cpu) -> Result<usize> {
+        self.processor.core_type_of(cpu).ok_or(Error::Offline(cpu))
+    }
+
+    pub fn pmu(&self, cpu: Cpu) -> Result<&Pmu> {
+        Ok(&self.pmus()[self.core_type(cpu)?])
+    }
+
+    pub fn registers(&self, cpu: Cpu) -> Result<Registers> {
+        let allowed = self.allow_lists[self.core_type(cpu)?].clone();
+        let dry_run = self.machine.is_none().then(Vec::new);
+        Ok(Registers { cpu, allowed, machine: self.machine.clone(), device: None, dry_run })
+    }
+}
+
+/// The registers of one CPU. The msr device is opened at the first access.
+pub(crate) struct Registers {
     cpu: Cpu,
     allowed: Arc<AllowList>,
     /// Without a machine, every register starts at zero.
     machine: Option<Arc<dyn Machine>>,
     device: Option<Box<dyn MsrDevice>>,
-    /// Where this is set, writes go here instead of to the device.
-    rehearsal: Option<Vec<(u32, u64)>>,
+    /// In a dry run, the writes that would have gone to the device.
+    dry_run: Option<Vec<(u32, u64)>>,
 }
 
 impl Registers {
-    pub fn new(machine: Option<Arc<dyn Machine>>, cpu: Cpu, allowed: Arc<AllowList>) -> Registers {
-        let rehearsal = machine.is_none().then(Vec::new);
-        Registers { cpu, allowed, machine, device: None, rehearsal }
+    /// From now on, writes are recorded and not made. Reads see them.
+    pub fn into_dry_run(self) -> Registers {
+        Registers { dry_run: Some(Vec::new()), ..self }
     }
 
-    pub fn rehearsing(self) -> Registers {
-        Registers { rehearsal: Some(Vec::new()), ..self }
+    /// The addresses and values that a dry run has recorded.
+    pub fn into_recorded_writes(self) -> Vec<(u32, u64)> {
+        self.dry_run.unwrap_or_default()
     }
 
-    pub fn rehearsed(self) -> Vec<(u32, u64)> {
-        self.rehearsal.unwrap_or_default()
-    }
-
-    /// Gives the descriptor back. The next access opens the device again.
+    /// Closes the descriptor. The next access opens the device again.
     pub fn close(&mut self) {
         self.device = None;
     }
@@ -49,34 +90,55 @@ impl Registers {
         if !self.allowed.may_read(msr) {
             return Err(Error::ReadNotAllowed(msr));
         }
-        if let Some(&(_, value)) = self.rehearsal.iter().flatten().rfind(|(written, _)| *written == msr) {
+        if let Some(&(_, value)) = self.dry_run.iter().flatten().rfind(|(written, _)| *written == msr) {
             return Ok(value);
         }
         let cpu = self.cpu;
         let Some(device) = self.device()? else { return Ok(0) };
-        device.read(msr).map_err(|cause| self.diagnose(cause, Absence::Faults { cpu, msr }.into()))
+        device.read(msr).map_err(|cause| self.explain(cause, Absence::Faults { cpu, msr }.into()))
     }
 
-    pub fn survey(&mut self, addresses: &[u32]) -> Result<Survey> {
+    pub fn snapshot(&mut self, addresses: &[u32]) -> Result<RegisterSnapshot> {
         let values = addresses.iter().map(|&msr| Ok((msr, self.read(msr)?)));
-        Ok(Survey(values.collect::<Result<BTreeMap<_, _>>>()?))
+        Ok(RegisterSnapshot(values.collect::<Result<BTreeMap<_, _>>>()?))
     }
 
     /// Changes the bits of `write` and no others.
     pub fn write(&mut self, write: Write) -> Result<()> {
-        // If the kernel stops the watchdog between the read and the write of the register that all
-        // fixed counters share, the write starts its counter again. Reading the setting waits for a
-        // switch that is under way.
-        let passes_watchdog = write.field.msr == WATCHDOGS.msr && write.field.mask & WATCHDOGS.mask == 0;
-        let machine = self.machine.clone().filter(|_| passes_watchdog && self.rehearsal.is_none());
-        let Some(machine) = machine.filter(|machine| machine.has_watchdog()) else { return self.modify(write) };
+        // All fixed counters share one control register. If the kernel stops the NMI watchdog between
+        // the read and the write of it, the write starts the watchdog's counter again, and that must
+        // be undone. Reading the watchdog's setting waits for a change that is under way.
+        let copies_watchdog_field =
+            write.field.msr == WATCHDOG_FIELD.msr && write.field.mask & WATCHDOG_FIELD.mask == 0;
+        let has_watchdog =
+            |registers: &Registers| registers.machine.as_ref().is_some_and(|machine| machine.has_watchdog());
+        let may_restart_watchdog = copies_watchdog_field && self.dry_run.is_none() && has_watchdog(self);
         self.modify(write)?;
-        if !machine.has_watchdog() && self.read(WATCHDOGS.msr)? & WATCHDOGS.mask == WATCHDOG_RUNNING {
-            self.modify(Write { field: WATCHDOGS, value: 0 })?;
+        if may_restart_watchdog
+            && !has_watchdog(self)
+            && self.read(WATCHDOG_FIELD.msr)? & WATCHDOG_FIELD.mask == WATCHDOG_RUNNING
+        {
+            self.modify(Write { field: WATCHDOG_FIELD, value: 0 })?;
         }
         Ok(())
     }
 
+    /// Restores the fields of `claims` that still have pmuctl's values. After a failed write it goes
+    /// on with the rest, and returns the first error.
+    pub fn restore_claims(&mut self, pmu: &Pmu, claims: &[&Claim]) -> Result<()> {
+        let snapshot = self.snapshot(&restore_addresses(pmu, claims))?;
+        let mut outcome = Ok(());
+        for write in restore_writes(pmu, claims, &snapshot) {
+            match self.write(write) {
+                // Only a forged journal is refused by the allow-list, and a retry would be refused too.
+                Err(refusal @ (Error::NotAllowed { .. } | Error::ReadNotAllowed(_))) => log::warn!("{refusal}"),
+                written => outcome = outcome.and(written),
+            }
+        }
+        outcome
+    }
+
+    /// Reads, checks against the allow-list, and writes. Every `wrmsr` is made here.
     fn modify(&mut self, write: Write) -> Result<()> {
         let (cpu, msr) = (self.cpu, write.field.msr);
         let current = if self.allowed.is_count(msr) { 0 } else { self.read(msr)? };
@@ -85,19 +147,20 @@ impl Registers {
         if !self.allowed.may_write(msr, current, value, partner.unwrap_or(0)) {
             return Err(Error::NotAllowed { msr, value });
         }
-        // The select around the P6's enable bit may be the kernel's, so it is not written idly.
+        // The PERFEVTSEL that has the shared enable bit may be the kernel's, so a write that changes
+        // nothing is skipped.
         if partner.is_some() && value == current {
             return Ok(());
         }
-        if let Some(rehearsal) = &mut self.rehearsal {
-            rehearsal.push((msr, value));
+        if let Some(dry_run) = &mut self.dry_run {
+            dry_run.push((msr, value));
             return Ok(());
         }
         let Some(device) = self.device()? else { return Ok(()) };
         let written = device.write(msr, value);
-        // Afterwards, to keep the read and the write close together.
+        // Logged afterwards, to keep the read and the write close together.
         log::debug!("CPU {cpu}: {msr:#x} = {value:#x}");
-        written.map_err(|cause| self.diagnose(cause, Error::WriteFaulted { cpu, msr, value }))
+        written.map_err(|cause| self.explain(cause, Error::WriteFaulted { cpu, msr, value }))
     }
 
     #[inline]
@@ -127,7 +190,7 @@ impl Registers {
         Ok(())
     }
 
-    fn diagnose(&self, cause: io::Error, fault: Error) -> Error {
+    fn explain(&self, cause: io::Error, fault: Error) -> Error {
         match errno(&cause) {
             Errno::EIO => fault,
             Errno::ENXIO => Error::Offline(self.cpu),
@@ -137,7 +200,7 @@ impl Registers {
     }
 }
 
-/// The setting that forbids MSR writes, if one can be seen to.
+/// The kernel setting that forbids MSR writes, if a readable one does.
 pub(crate) fn write_ban(machine: &dyn Machine) -> Option<Denial> {
     if machine.setting(Setting::Lockdown).is_some_and(|modes| !modes.contains("[none]")) {
         return Some(Denial::Lockdown);

@@ -1,153 +1,183 @@
-//! The writes that a reader makes: starting counters, zeroing them, and handing them to the next turn.
+//! The writes that a reader makes: starting counters, zeroing them, and switching multiplex groups.
 
-use super::{Reader, add_step, is_active, limits};
-use crate::backend::msr::journal::{CpuRun, Held, Nature, Part};
-use crate::backend::msr::release::release;
+use super::Reader;
+use super::accounting::add_step;
+use crate::backend::msr::run::{ActiveEvent, EventSource, LastRead, PlannedEvent, Term, limits};
 use crate::error::{Absence, Error, Result};
-use crate::plan::{Claim, Role, Write, writes};
+use crate::plan::{Claim, Role, Write, start_writes};
 use crate::pmu::Field;
 use crate::snapshot::{Mark, State, Step, Tally};
 
 impl Reader {
-    pub fn release(&mut self, claims: &[&Claim]) -> Result<()> {
-        release(&self.processor.pmus()[self.kind], &mut self.registers, claims)
+    pub fn restore_claims(&mut self, claims: &[Claim]) -> Result<()> {
+        self.registers.restore_claims(&self.hardware.pmus()[self.core_type], &claims.iter().collect::<Vec<_>>())
     }
 
-    /// Starts `claims` counting from zero, and reads back what it wrote.
-    pub fn apply(&mut self, claims: &[&Claim]) -> Result<()> {
-        for write in writes(self.pmu(), claims.iter().copied()) {
+    /// Starts `claims` counting from zero, and checks that the control registers kept their values.
+    pub fn program_claims(&mut self, claims: &[Claim]) -> Result<()> {
+        for write in start_writes(self.pmu(), claims.iter()) {
             self.registers.write(write)?;
         }
-        for (_, change) in claims.iter().flat_map(|claim| claim.controls()) {
-            if !change.holds(self.registers.read(change.field.msr)?) {
+        for (_, change) in claims.iter().flat_map(Claim::controls) {
+            if !change.is_intact(self.registers.read(change.field.msr)?) {
                 return Err(Absence::IgnoresWrites { cpu: self.run.cpu, msr: change.field.msr }.into());
             }
         }
         Ok(())
     }
 
-    /// Starts those of the current turn's events that `is_chosen` picks by position.
-    pub fn start(&mut self, is_chosen: impl Fn(usize, &Held) -> bool) -> Result<()> {
-        let turn = self.turn;
-        let is_chosen = |at: usize, held: &Held| is_active(held, turn) && is_chosen(at, held);
-        let chosen = self.run.events.iter().enumerate().filter(|(at, held)| is_chosen(*at, held));
-        let claims: Vec<Claim> = chosen.flat_map(|(_, held)| held.claims()).cloned().collect();
+    /// Starts the scheduled events that `is_chosen` picks, given each one's position and plan.
+    pub fn start_events(&mut self, is_chosen: impl Fn(usize, &PlannedEvent) -> bool) -> Result<()> {
+        let group = self.current_group;
+        let is_chosen = |position: usize, plan: &PlannedEvent| plan.is_scheduled(group) && is_chosen(position, plan);
+        let chosen = self.run.plans().enumerate().filter(|(position, plan)| is_chosen(*position, plan));
+        let claims: Vec<Claim> = chosen.flat_map(|(_, plan)| plan.claims()).cloned().collect();
         let at = self.now();
-        let mut outcome = self.apply(&claims.iter().collect::<Vec<_>>());
-        // Every other counter starts at zero.
-        let mut starts = Vec::new();
-        for claim in claims.iter().filter(|claim| claim.is_borrowed()) {
+        let mut outcome = self.program_claims(&claims);
+
+        // Read-only counters and clocks start from their present values, and the others from zero.
+        let mut start_values = Vec::new();
+        for claim in claims.iter().filter(|claim| claim.is_read_only()) {
             let raw = self.registers.read(self.pmu().wiring(claim.counter).value);
-            outcome = outcome.and(raw.map(|raw| starts.push((claim.counter, raw))));
+            outcome = outcome.and(raw.map(|raw| start_values.push((claim.counter, raw))));
         }
-        let clocks: Vec<Option<u32>> = self.run.events.iter().map(|held| held.nature.clock()).collect();
-        let clocks: Vec<Option<u64>> = clocks.into_iter().map(|msr| self.clock(msr?)).collect();
-        let (cpu, pmu) = (self.run.cpu, &self.processor.pmus()[self.kind]);
-        for (position, held) in self.run.events.iter_mut().enumerate().filter(|(at, held)| is_chosen(*at, held)) {
-            for part in &mut held.parts {
-                let counter = part.claim.as_ref().map(|claim| claim.counter);
-                let start = starts.iter().find(|(borrowed, _)| Some(*borrowed) == counter);
-                let raw = start.map_or(0, |&(counter, raw)| limits(pmu, &part.event, counter).trim(raw));
-                part.last = Mark { raw, at };
+        let mut clocks = vec![None; self.run.events.len()];
+        for (position, value) in clocks.iter_mut().enumerate() {
+            if let EventSource::Clock(clock) = self.run.events[position].plan.source {
+                *value = self.read_clock(clock);
             }
-            if let Nature::Tsc(last) | Nature::Mperf(last) = &mut held.nature {
-                // With no reading, the first step goes backwards and is lost.
-                *last = clocks[position].unwrap_or(u64::MAX);
+        }
+
+        let (cpu, pmu) = (self.run.cpu, &self.hardware.pmus()[self.core_type]);
+        for (position, ActiveEvent { plan, state }) in self.run.events.iter_mut().enumerate() {
+            if !is_chosen(position, plan) {
+                continue;
+            }
+            for (term, last) in plan.terms.iter().zip(&mut state.last_reads) {
+                let counter = term.claim.as_ref().map(|claim| claim.counter);
+                let start = start_values.iter().find(|(read_only, _)| Some(*read_only) == counter);
+                let raw = start.map_or(0, |&(counter, raw)| limits(pmu, &term.event, counter).trim(raw));
+                last.mark = Mark { raw, at };
+            }
+            if let EventSource::Clock(_) = plan.source {
+                // If the clock could not be read, the maximum makes the first interval `lost`.
+                state.last_clock = clocks[position].unwrap_or(u64::MAX);
             } else if outcome.is_err() {
-                held.broken = !held.parts.is_empty();
-            } else if !held.claims().all(|claim| self.machine.models(cpu, pmu.wiring(claim.counter).value)) {
-                held.nature = Nature::Silent(State::Unsupported);
+                plan.needs_counters = !plan.terms.is_empty();
+            } else if !plan.claims().all(|claim| self.machine.models(cpu, pmu.wiring(claim.counter).value)) {
+                plan.source = EventSource::NoValue(State::Unsupported);
             }
         }
         outcome
     }
 
-    pub fn restart_rotation(&mut self) {
-        self.turn = 0;
+    /// Restores and drops the claims of the events that have lost a counter. Multiplex groups are
+    /// planned together, so all multiplexed events drop theirs too.
+    pub fn drop_lost_claims(&mut self) -> Result<()> {
+        self.run.plans_mut().for_each(|plan| plan.needs_counters |= plan.multiplex_group.is_some());
+        let claims = self.claims_of(|plan| plan.needs_counters);
+        self.restore_claims(&claims)?;
+        self.has_unsaved_change |= !claims.is_empty();
+        for plan in self.run.plans_mut().filter(|plan| plan.needs_counters) {
+            plan.multiplex_group = None;
+            plan.terms.iter_mut().for_each(|term| term.claim = None);
+        }
+        self.current_group = 0;
+        Ok(())
     }
 
-    fn is_half_full(&self, held: &Held) -> bool {
-        let is_half_full = |part: &Part| {
-            let own = part.claim.as_ref().filter(|claim| !claim.is_borrowed());
-            own.is_some_and(|claim| part.last.is_half_full(self.pmu().width(claim.counter)))
+    fn claims_of(&self, is_chosen: impl Fn(&PlannedEvent) -> bool) -> Vec<Claim> {
+        self.run.plans().filter(|plan| is_chosen(plan)).flat_map(PlannedEvent::claims).cloned().collect()
+    }
+
+    fn is_half_full(&self, event: &ActiveEvent) -> bool {
+        let is_half_full = |(term, last): (&Term, &LastRead)| {
+            term.writable_counter().is_some_and(|counter| last.mark.is_half_full(self.pmu().width(counter)))
         };
-        held.parts.iter().any(is_half_full) && is_active(held, self.turn)
+        event.terms().any(is_half_full) && event.plan.is_scheduled(self.current_group)
     }
 
+    /// Whether a counter is past half its range. It is then zeroed, so that it never wraps.
     pub fn needs_zeroing(&self) -> bool {
-        !self.offline && !self.withdrawn && self.run.events.iter().any(|held| self.is_half_full(held))
+        !self.offline && !self.is_cleared && self.run.events.iter().any(|event| self.is_half_full(event))
     }
 
-    /// Whether another process has said that it is about to zero a counter.
+    /// Whether the journal shows that another process is about to zero a counter.
     pub fn awaits_zeroing(&self) -> bool {
-        self.needs_zeroing() && self.run.events.iter().flat_map(|held| &held.parts).any(|part| !part.seen_here)
+        self.needs_zeroing() && self.run.events.iter().flat_map(ActiveEvent::terms).any(|(_, last)| !last.is_own)
     }
 
-    /// Zeroes the half-full counters. What goes uncounted is this thread's own write.
-    pub fn zero(&mut self) -> Result<()> {
+    /// Zeroes the counters of the half-full events. Each is read just before, so that only this
+    /// thread's own write goes uncounted.
+    pub fn zero_half_full(&mut self) -> Result<()> {
         self.poll()?;
-        for at in 0..self.run.events.len() {
-            if !self.needs_zeroing() || !self.is_half_full(&self.run.events[at]) {
-                continue;
-            }
-            for term in 0..self.run.events[at].parts.len() {
-                let part = &self.run.events[at].parts[term];
-                let own = part.claim.as_ref().filter(|claim| !claim.is_borrowed());
-                let Some(counter) = own.map(|claim| claim.counter) else { continue };
-                let (limits, last, before) = (limits(self.pmu(), &part.event, counter), part.last, self.now());
-                let raw = limits.trim(self.count(counter)?);
-                let strayed = self.pinned && !self.is_home();
-                self.registers.write(Write { field: Field::whole(self.pmu().wiring(counter).value), value: 0 })?;
-                let mut stretch = Tally::default();
-                add_step(&mut stretch, if strayed { Step::Tampered } else { limits.step(last, raw, self.now()) });
-                self.run.events[at].record(stretch);
-                self.run.events[at].parts[term].last = Mark { raw: 0, at: before };
-                self.changed = true;
+        for event in 0..self.run.events.len() {
+            if self.needs_zeroing() && self.is_half_full(&self.run.events[event]) {
+                (0..self.run.events[event].plan.terms.len()).try_for_each(|term| self.zero_counter(event, term))?;
             }
         }
         Ok(())
     }
 
-    /// Reads, and hands the counters to the next turn's events.
-    pub fn rotate(&mut self) -> Result<()> {
-        self.poll()?;
-        self.switch_turn()
+    fn zero_counter(&mut self, event: usize, term: usize) -> Result<()> {
+        let ActiveEvent { plan, state } = &self.run.events[event];
+        let Some(counter) = plan.terms[term].writable_counter() else { return Ok(()) };
+        let limits = limits(self.pmu(), &plan.terms[term].event, counter);
+        let (last, before) = (state.last_reads[term].mark, self.now());
+        let raw = limits.trim(self.read_counter(counter)?);
+        let migrated = self.pinned && !self.is_on_own_cpu();
+        self.registers.write(Write { field: Field::whole(self.pmu().wiring(counter).value), value: 0 })?;
+        let mut delta = Tally::default();
+        add_step(&mut delta, if migrated { Step::Tampered } else { limits.step(last, raw, self.now()) });
+        let state = &mut self.run.events[event].state;
+        state.add(delta);
+        state.last_reads[term].mark = Mark { raw: 0, at: before };
+        self.has_unsaved_change = true;
+        Ok(())
     }
 
-    /// Hands the counters to the next turn's events. They must just have been read.
-    pub fn switch_turn(&mut self) -> Result<()> {
-        let turns = self.run.turns();
-        if turns < 2 || self.offline || self.run.events.iter().any(|held| held.broken) {
+    pub(super) fn poll_and_switch_group(&mut self) -> Result<()> {
+        self.poll()?;
+        self.switch_group()
+    }
+
+    /// Puts the next multiplex group on the counters. They must just have been polled.
+    pub(super) fn switch_group(&mut self) -> Result<()> {
+        let groups = self.run.multiplex_groups();
+        if groups < 2 || self.offline || self.run.plans().any(|plan| plan.needs_counters) {
             return Ok(());
         }
-        let claims_of = |run: &CpuRun, turn| -> Vec<Claim> {
-            run.events.iter().filter(|held| held.turn == Some(turn)).flat_map(Held::claims).cloned().collect()
-        };
-        let (leaving, next) = (claims_of(&self.run, self.turn), (self.turn + 1) % turns);
-        let switched = self.release(&leaving.iter().collect::<Vec<_>>()).and_then(|()| {
-            self.turn = next;
-            let vacant = self.is_vacant(&claims_of(&self.run, next))?;
-            if vacant { self.start(|_, held| held.turn.is_some()).map(|()| true) } else { Ok(false) }
-        });
-        match switched {
+        match self.try_switch_to((self.current_group + 1) % groups) {
             Ok(true) => {}
+            // Recovery plans the groups again.
             Ok(false)
             | Err(Error::Offline(_) | Error::NotAllowed { .. } | Error::ReadNotAllowed(_) | Error::NoPmu(_)) => {
-                self.run.events.iter_mut().filter(|held| held.turn.is_some()).for_each(|held| held.broken = true);
+                self.run.plans_mut().for_each(|plan| plan.needs_counters |= plan.multiplex_group.is_some());
             }
             Err(error) => return Err(error),
         }
-        self.switching = self.now().saturating_sub(self.run.polled);
+        self.switch_time = self.now().saturating_sub(self.run.polled_at);
         Ok(())
     }
 
-    /// Whether nobody has taken these claims' registers since they were planned.
-    fn is_vacant(&mut self, claims: &[Claim]) -> Result<bool> {
-        let changes = || claims.iter().filter(|claim| !claim.is_borrowed()).flat_map(|claim| &claim.changes);
-        let survey = self.registers.survey(&changes().map(|change| change.field.msr).collect::<Vec<_>>())?;
+    /// Stops the current group and starts `next`. Returns false if another tool has its registers.
+    fn try_switch_to(&mut self, next: u16) -> Result<bool> {
+        self.restore_claims(&self.claims_of(|plan| plan.multiplex_group == Some(self.current_group)))?;
+        self.current_group = next;
+        if !self.are_still_free(&self.claims_of(|plan| plan.multiplex_group == Some(next)))? {
+            return Ok(false);
+        }
+        self.start_events(|_, plan| plan.multiplex_group.is_some())?;
+        Ok(true)
+    }
+
+    /// Whether no other tool has taken the registers of `claims` since they were planned.
+    fn are_still_free(&mut self, claims: &[Claim]) -> Result<bool> {
+        let changes = || claims.iter().filter(|claim| !claim.is_read_only()).flat_map(|claim| &claim.changes);
+        let registers = self.registers.snapshot(&changes().map(|change| change.field.msr).collect::<Vec<_>>())?;
         Ok(changes().all(|change| match change.role {
-            Role::Control(counter) => !survey.is_busy(self.pmu(), counter),
-            Role::Extra => [change.old, change.new].contains(&survey.get(change.field.msr)),
+            Role::Control(counter) => !registers.is_busy(self.pmu(), counter),
+            Role::Extra => [change.old, change.new].contains(&registers.get(change.field.msr)),
             Role::Enable | Role::Parked => true,
         }))
     }

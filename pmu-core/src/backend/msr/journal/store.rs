@@ -1,4 +1,4 @@
-//! The folder of journals.
+//! The folder of journals: its lock, and safe access to its files.
 //!
 //! Members of a group may share it with root, so nothing in it is trusted: files are reached
 //! through the folder's descriptor, never through a link, and are replaced rather than rewritten.
@@ -13,21 +13,23 @@ use std::time::Duration;
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat, renameat};
-use nix::sys::stat::{Mode, major, minor};
+use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
-use super::journal::{Journal, Unreadable};
+use super::{Journal, Unreadable};
 use crate::error::{Error, Result};
+use crate::sys::lock_holder;
 
-/// The journal of what `program` has set.
-pub(super) const STANDING: &str = "program.json";
+/// The journal of the persistent counters.
+pub(crate) const PERSISTENT: &str = "program.json";
+/// A journal is written under this name, and then renamed.
 const DRAFT: &str = "draft";
 const LARGEST_JOURNAL: u64 = 256 << 20;
 const LOCK_ATTEMPTS: u32 = 2_000;
-/// Ordinary runs hold the lock for fewer attempts than this.
+/// A wait is reported after this many attempts. Ordinary runs release the lock sooner.
 const SILENT_ATTEMPTS: u32 = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
-const SAFELY: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC).union(OFlag::O_NONBLOCK);
+const SAFE_FLAGS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC).union(OFlag::O_NONBLOCK);
 
 static LOCK_OBSERVER: OnceLock<fn(LockWait) -> bool> = OnceLock::new();
 
@@ -41,58 +43,49 @@ pub struct LockWait {
     pub is_new: bool,
 }
 
-/// Has every such wait of this process ask `goes_on`, each few milliseconds, whether to go on. It
-/// ends after 10 s regardless. Only the first call has an effect.
-pub fn on_lock_wait(goes_on: fn(LockWait) -> bool) {
-    LOCK_OBSERVER.get_or_init(|| goes_on);
+/// Sets a function that every such wait of this process calls every few milliseconds. The wait fails
+/// when it returns false, or after 10 s. Only the first call has an effect.
+pub fn on_lock_wait(keep_waiting: fn(LockWait) -> bool) {
+    LOCK_OBSERVER.get_or_init(|| keep_waiting);
 }
 
-/// The process with a lock on a file, from lines such as `1: FLOCK ADVISORY WRITE 71 00:1a:42 0 EOF`.
-fn holder(locks: &str, device: u64, inode: u64) -> Option<u32> {
-    let file = format!("{:02x}:{:02x}:{inode}", major(device), minor(device));
-    locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, "FLOCK", _, _, pid, locked, ..] if locked == file => pid.parse().ok().filter(|&pid| pid != 0),
-        _ => None,
-    })
-}
-
-pub(super) struct Store {
+pub(crate) struct Store {
     path: PathBuf,
     folder: File,
 }
 
 /// Keeps other runs from planning and from changing journals, until it is dropped.
-pub(super) struct Lock {
+pub(crate) struct Lock {
     _folder: File,
 }
 
 /// What a name in the folder holds.
-pub(super) enum Found {
+pub(crate) enum Found {
     Nothing,
     Damaged,
     Journal(Journal, File),
 }
 
-/// Whether the process that saved this journal still holds it open. The kernel drops the lock
-/// when that process dies, which a process id, reused or from another namespace, cannot tell.
-pub(super) fn has_live_owner(file: &File) -> bool {
+/// Whether the process that saved this journal still holds it open. The kernel drops the file's
+/// lock when that process dies. A process ID would not do: it may be reused, or from another namespace.
+pub(crate) fn has_live_owner(file: &File) -> bool {
     file.try_lock_shared().is_err()
 }
 
 /// Whether the file has been replaced or removed since it was opened.
-pub(super) fn is_stale(file: &File) -> bool {
+pub(crate) fn is_replaced(file: &File) -> bool {
     file.metadata().map_or(true, |metadata| metadata.nlink() == 0)
 }
 
 impl Store {
-    /// Opens the folder, which it makes if it is missing.
+    /// Opens the folder, and creates it if it is missing. It refuses one that other users control.
     pub fn open(path: PathBuf) -> Result<Store> {
         let attempt = || {
             match fs::DirBuilder::new().mode(0o700).create(&path) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
                 _ => {}
             }
-            let folder = File::from(open(&path, OFlag::O_DIRECTORY | SAFELY, Mode::empty())?);
+            let folder = File::from(open(&path, OFlag::O_DIRECTORY | SAFE_FLAGS, Mode::empty())?);
             let metadata = folder.metadata()?;
             if metadata.mode() & 0o002 != 0 || ![0, geteuid().as_raw()].contains(&metadata.uid()) {
                 return Err(io::Error::new(io::ErrorKind::PermissionDenied, "other users control it"));
@@ -110,9 +103,9 @@ impl Store {
     }
 
     pub fn lock(&self) -> Result<Lock> {
-        let folder = openat(&self.folder, ".", SAFELY, Mode::empty());
+        let folder = openat(&self.folder, ".", SAFE_FLAGS, Mode::empty());
         let folder = File::from(folder.map_err(|cause| self.failure(cause))?);
-        // Polling, because a stopped process may hold the lock and signals may be blocked.
+        // A blocking `flock` could hang for good: a stopped process may hold the lock, with signals blocked here.
         let mut wait = LockWait { holder: None, is_new: false };
         for attempt in 0..LOCK_ATTEMPTS {
             match folder.try_lock() {
@@ -122,19 +115,19 @@ impl Store {
             }
             wait.is_new = attempt == SILENT_ATTEMPTS;
             if wait.is_new {
-                let known = fs::read_to_string("/proc/locks").ok().zip(folder.metadata().ok());
-                wait.holder = known.and_then(|(locks, folder)| holder(&locks, folder.dev(), folder.ino()));
+                wait.holder = lock_holder(&folder);
             }
-            if attempt >= SILENT_ATTEMPTS && LOCK_OBSERVER.get().is_some_and(|goes_on| !goes_on(wait)) {
+            if attempt >= SILENT_ATTEMPTS && LOCK_OBSERVER.get().is_some_and(|keep_waiting| !keep_waiting(wait)) {
                 break;
             }
         }
         Err(Error::Locked(self.path.clone()))
     }
 
-    /// The journals of temporary runs.
+    /// The file names of all journals but the persistent one.
     pub fn run_names(&self) -> Result<Vec<String>> {
-        let mut folder = Dir::openat(&self.folder, ".", SAFELY, Mode::empty()).map_err(|cause| self.failure(cause))?;
+        let mut folder =
+            Dir::openat(&self.folder, ".", SAFE_FLAGS, Mode::empty()).map_err(|cause| self.failure(cause))?;
         let names = folder.iter().flatten().filter_map(|entry| entry.file_name().to_str().ok().map(str::to_owned));
         let mut names: Vec<String> = names.filter(|name| name.starts_with("run-") && name.ends_with(".json")).collect();
         names.sort();
@@ -142,14 +135,14 @@ impl Store {
     }
 
     /// A name that no journal has.
-    pub fn fresh_name(&self, _: &Lock) -> Result<String> {
+    pub fn unused_name(&self, _: &Lock) -> Result<String> {
         let taken = self.run_names()?;
         let mut names = (0..).map(|count| format!("run-{}-{count}.json", std::process::id()));
         Ok(names.find(|name| !taken.contains(name)).expect("the names never end"))
     }
 
     pub fn load(&self, name: &str) -> Result<Found> {
-        let mut file = match openat(&self.folder, name, SAFELY, Mode::empty()) {
+        let mut file = match openat(&self.folder, name, SAFE_FLAGS, Mode::empty()) {
             Ok(descriptor) => File::from(descriptor),
             Err(Errno::ENOENT) => return Ok(Found::Nothing),
             Err(Errno::ELOOP | Errno::ENXIO) => return Ok(Found::Damaged),
@@ -168,23 +161,23 @@ impl Store {
         }
     }
 
-    /// Replaces the journal in one step. It has a live owner while the returned file is open.
+    /// Replaces the journal atomically. It has a live owner while the returned file is open.
     pub fn save(&self, lock: &Lock, name: &str, journal: &Journal) -> Result<File> {
         self.remove(lock, DRAFT)?;
         let attempt = || -> io::Result<File> {
-            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | SAFELY;
+            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | SAFE_FLAGS;
             let mut file = File::from(openat(&self.folder, DRAFT, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
             file.set_permissions(fs::Permissions::from_mode(0o640))?;
             file.try_lock()?;
-            file.write_all(&journal.to_bytes()?)?;
+            file.write_all(&serde_json::to_vec(journal)?)?;
             renameat(&self.folder, DRAFT, &self.folder, name)?;
             Ok(file)
         };
         attempt().or_else(|cause| self.remove(lock, DRAFT).and(Err(self.failure(cause))))
     }
 
-    /// Saves a journal that no process owns, or removes it if nothing is left in it.
-    pub fn leave(&self, lock: &Lock, name: &str, journal: &Journal) -> Result<()> {
+    /// Saves a journal without owning it, or removes its file if it is empty.
+    pub fn save_or_remove(&self, lock: &Lock, name: &str, journal: &Journal) -> Result<()> {
         if journal.is_empty() { self.remove(lock, name) } else { self.save(lock, name, journal).map(drop) }
     }
 
@@ -195,10 +188,10 @@ impl Store {
         }
     }
 
-    /// Moves a damaged journal out of the way, and says where to.
-    pub fn set_aside(&self, _: &Lock, name: &str) -> Result<PathBuf> {
-        let aside = format!("{name}.damaged");
-        renameat(&self.folder, name, &self.folder, aside.as_str()).map_err(|cause| self.failure(cause))?;
-        Ok(self.path.join(aside))
+    /// Renames a damaged journal so that it is no longer read, and returns its new path.
+    pub fn rename_damaged(&self, _: &Lock, name: &str) -> Result<PathBuf> {
+        let renamed = format!("{name}.damaged");
+        renameat(&self.folder, name, &self.folder, renamed.as_str()).map_err(|cause| self.failure(cause))?;
+        Ok(self.path.join(renamed))
     }
 }

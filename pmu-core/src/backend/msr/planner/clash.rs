@@ -1,56 +1,68 @@
-//! Why events do not fit.
+//! Explains why events do not fit: their constraints, and who has the counters that they need.
 
 use std::fmt;
 
-use super::journal::Held;
-use super::status::{Owner, Owners};
+use crate::backend::msr::owner::{Owner, Owners};
+use crate::backend::msr::run::PlannedEvent;
 use crate::cpu::Cpu;
 use crate::hint::Hint;
-use crate::plan::{Route, Vacancy};
+use crate::plan::{Assignment, FreeCounters};
 use crate::pmu::Counter;
 
 const RUNNING_EVENT_IS_EXCLUSIVE: &str = "an event that is counting already cannot share the general counters";
 const SIBLINGS_COMPETE: &str = "SMT siblings compete for these counters";
 
-/// Events that do not fit one CPU's free counters.
+/// Events that do not fit one CPU's free counters, and why.
+#[doc(alias = "PlacementConflict")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Clash {
     /// The first CPU on which they do not fit.
     cpu: Cpu,
-    /// Each event, or each term of one, with the counters that have it.
+    /// Each event, or each term of one, with the counters that its constraints allow.
     needs: Vec<(String, Vec<Counter>)>,
     /// Those of the counters that are taken.
     busy: Vec<(Counter, Owner)>,
+    /// The other constraints that may be in the way.
     remarks: Vec<&'static str>,
 }
 
 impl Clash {
-    pub(super) fn new(vacancy: &Vacancy<'_>, owners: &Owners, events: &[&mut Held]) -> Clash {
-        let pmu = vacancy.site.pmu;
-        let mut clash = Clash { cpu: vacancy.site.cpu, needs: Vec::new(), busy: Vec::new(), remarks: Vec::new() };
-        for (held, part) in events.iter().flat_map(|held| held.parts.iter().map(move |part| (held, part))) {
-            let routes = Route::all(pmu, &part.event, vacancy.thread);
-            let mut counters: Vec<Counter> = routes.iter().map(|route| route.counter).collect();
+    pub(super) fn new<'e>(
+        free: &FreeCounters<'_>,
+        owners: &Owners,
+        events: impl IntoIterator<Item = &'e PlannedEvent>,
+    ) -> Clash {
+        let pmu = free.context.pmu;
+        let mut clash = Clash { cpu: free.context.cpu, needs: Vec::new(), busy: Vec::new(), remarks: Vec::new() };
+        for (event, term) in events.into_iter().flat_map(|event| event.terms.iter().map(move |term| (event, term))) {
+            let assignments = Assignment::all(pmu, &term.event, free.thread);
+            let mut counters: Vec<Counter> = assignments.iter().map(|assignment| assignment.counter).collect();
             counters.sort_unstable();
             counters.dedup();
-            clash.needs.push((held.name.clone(), counters));
-            let taken = routes.iter().flat_map(Route::counters).filter(|&counter| !vacancy.is_free(counter));
-            let owner = |counter| match vacancy.ledger.unbacked.contains(&counter) {
-                true => Owner::Withheld("the hypervisor has no real counter behind it"),
-                false => owners.of(vacancy.site, vacancy.survey, counter),
+            clash.needs.push((event.name.clone(), counters));
+            let taken = assignments.iter().flat_map(Assignment::counters).filter(|&counter| !free.is_free(counter));
+            let owner = |counter| {
+                if free.claims.unbacked.contains(&counter) {
+                    Owner::Withheld("the hypervisor has no real counter behind it")
+                } else {
+                    owners.of(free.context, free.registers, counter)
+                }
             };
             clash.busy.extend(taken.map(|counter| (counter, owner(counter))));
             let remarks = [
                 (
-                    routes.iter().any(|route| route.extra.is_some()),
+                    assignments.iter().any(|assignment| assignment.extra.is_some()),
                     "a second register holds one value, so events that need different ones clash",
                 ),
-                (pmu.needs_pair(&part.event), "the FLOPs event takes a pair of counters"),
-                (part.event.bits.alone, "one of the events cannot share the general counters"),
-                (vacancy.ledger.monopolised.contains(&clash.cpu), RUNNING_EVENT_IS_EXCLUSIVE),
-                (pmu.is_northbridge_code(part.event.bits.code), "all cores of a node share its four northbridge slots"),
+                (pmu.needs_pair(&term.event), "the FLOPs event takes a pair of counters"),
+                (term.event.bits.alone, "one of the events cannot share the general counters"),
                 (
-                    vacancy.keeps_to_half || vacancy.sibling.is_some() && pmu.leaks_to_sibling(&part.event),
+                    free.claims.exclusive_cpus.contains(&clash.cpu),
+                    RUNNING_EVENT_IS_EXCLUSIVE,
+                ),
+                (pmu.is_northbridge_code(term.event.bits.code), "all cores of a node share its four northbridge slots"),
+                (
+                    free.sibling.is_some_and(|sibling| sibling.split.is_some() || pmu.leaks_to_sibling(&term.event)),
                     SIBLINGS_COMPETE,
                 ),
             ];
@@ -97,7 +109,7 @@ impl Clash {
         }
         if self.needs.len() > 1 {
             hints.push(Hint::new("multiplex", "ask for fewer events, or multiplex them"));
-        } else if self.busy.iter().any(|(_, owner)| owner.is_stranger()) {
+        } else if self.busy.iter().any(|(_, owner)| owner.is_another_tool()) {
             hints.push(Hint::new("end-other-tool", "end the other tool, or use the perf backend"));
         }
         Hint::all(hints)
