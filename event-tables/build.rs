@@ -1,6 +1,6 @@
 //! Checks `tables/*.toml` and compiles them into static data, so that start-up parses nothing.
 
-#[expect(dead_code, reason = "only the library reads a store or loads vendors' files")]
+#[expect(dead_code, reason = "only the library reads the records or loads vendors' files")]
 #[path = "src/format/mod.rs"]
 mod format;
 
@@ -11,8 +11,8 @@ use std::{env, fs};
 
 use format::document::Document;
 use format::encoding::Encoding;
-use format::flatten::StoreBuilder;
-use format::store::Store;
+use format::flat::FlatTables;
+use format::flatten::FlatTablesBuilder;
 
 fn main() {
     println!("cargo::rerun-if-changed=tables");
@@ -26,7 +26,7 @@ fn compile_tables() -> Result<(), Box<dyn Error>> {
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
     paths.sort_by_key(|path| path.with_extension(""));
 
-    let mut builder = StoreBuilder::default();
+    let mut builder = FlatTablesBuilder::default();
     for path in paths {
         let table = Document::new(&path, fs::read_to_string(&path)?).parse_table()?;
         // File names are unique, so this makes table names unique too.
@@ -36,15 +36,15 @@ fn compile_tables() -> Result<(), Box<dyn Error>> {
         builder.add(&table);
     }
 
-    let store = builder.finish();
+    let flat = builder.finish();
     let folder = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    fs::write(folder.join("text.txt"), &*store.text)?;
-    fs::write(folder.join("store.rs"), expression(&store))?;
+    fs::write(folder.join("text.txt"), &*flat.text)?;
+    fs::write(folder.join("tables.rs"), expression(&flat))?;
     Ok(())
 }
 
-/// The store as a Rust expression. A record's `Debug` form is its literal.
-fn expression(store: &Store) -> String {
+/// The tables as a Rust expression. A record's `Debug` form is its literal.
+fn expression(flat: &FlatTables) -> String {
     fn field<T>(name: &str, records: &[T], literal: impl Fn(&T) -> String) -> String {
         let lines: String = records.iter().map(|record| literal(record) + ",\n").collect();
         format!("{name}: Cow::Borrowed(&[\n{lines}]),\n")
@@ -53,16 +53,16 @@ fn expression(store: &Store) -> String {
         format!("{record:?}")
     }
     let fields = [
-        field("tables", &store.tables, debug),
-        field("cpus", &store.cpus, debug),
-        field("ranges", &store.ranges, debug),
-        field("portable", &store.portable, debug),
-        field("events", &store.events, debug),
-        field("masks", &store.masks, debug),
-        field("details", &store.details, debug),
-        field("encodings", &store.encodings, encoding_literal),
+        field("tables", &flat.tables, debug),
+        field("cpus", &flat.cpus, debug),
+        field("ranges", &flat.ranges, debug),
+        field("portable", &flat.portable, debug),
+        field("events", &flat.events, debug),
+        field("masks", &flat.masks, debug),
+        field("details", &flat.details, debug),
+        field("encodings", &flat.encodings, encoding_literal),
     ];
-    format!("Store {{\ntext: Cow::Borrowed(include_str!(\"text.txt\")),\n{}}}\n", fields.concat())
+    format!("FlatTables {{\ntext: Cow::Borrowed(include_str!(\"text.txt\")),\n{}}}\n", fields.concat())
 }
 
 /// Leaves out the fields that have their defaults, which is most of the compiler's work.

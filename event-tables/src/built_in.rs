@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::format::encoding::Precision::*;
 use crate::format::encoding::Unit::*;
 use crate::format::encoding::{Alternate, Encoding, Extra, TypicalPmu};
+use crate::format::flat::{CpuRecord, Details, EntryRecord, EventRecord, FlatTables, Span, TableRecord};
 use crate::format::spelling::Interval;
-use crate::format::store::{CpuRecord, Details, EntryRecord, EventRecord, Span, Store, TableRecord};
 
-pub(crate) static STORE: Store = include!(concat!(env!("OUT_DIR"), "/store.rs"));
+pub(crate) static TABLES: FlatTables = include!(concat!(env!("OUT_DIR"), "/tables.rs"));

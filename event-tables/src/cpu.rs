@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::Quirk;
+use crate::format::flat::{CpuRecord, FlatTables};
 use crate::format::spelling::Interval;
-use crate::format::store::{CpuRecord, Store};
 
 /// The core type of a P-core in CPUID leaf 0x1A.
 pub const P_CORE: u8 = 0x40;
@@ -31,14 +31,14 @@ pub struct CpuKey {
 /// One `[[cpu]]` row of a table.
 #[derive(Clone, Copy)]
 pub struct CpuRow<'a> {
-    pub(crate) store: &'a Store,
+    pub(crate) flat: &'a FlatTables,
     pub(crate) record: &'a CpuRecord,
 }
 
 impl<'a> CpuRow<'a> {
     /// The name of the CPUs' microarchitecture.
     pub fn microarchitecture(&self) -> Option<&'a str> {
-        self.store.optional_text(self.record.microarchitecture)
+        self.flat.optional_text(self.record.microarchitecture)
     }
 
     /// The level of the last cache.
@@ -95,15 +95,15 @@ impl<'a> CpuRow<'a> {
     }
 
     pub(crate) fn vendor(&self) -> Option<&'a str> {
-        self.store.optional_text(self.record.vendor)
+        self.flat.optional_text(self.record.vendor)
     }
 
     pub(crate) fn models(&self) -> &'a [Interval] {
-        &self.store.ranges[self.record.models.range()]
+        &self.flat.ranges[self.record.models.range()]
     }
 
     pub(crate) fn steppings(&self) -> &'a [Interval] {
-        &self.store.ranges[self.record.steppings.range()]
+        &self.flat.ranges[self.record.steppings.range()]
     }
 }
 

@@ -2,31 +2,31 @@
 
 use std::fmt;
 
-use crate::format::store::{Details, EntryRecord, EventRecord, Span, Store};
+use crate::format::flat::{Details, EntryRecord, EventRecord, FlatTables, Span};
 use crate::{Encoding, Precision};
 
 /// What events and masks have in common.
 #[derive(Clone, Copy)]
 pub(crate) struct EntryView<'a> {
-    store: &'a Store,
+    flat: &'a FlatTables,
     record: &'a EntryRecord,
 }
 
 impl<'a> EntryView<'a> {
     pub(crate) fn details(self) -> &'a Details {
-        &self.store.details[self.record.details as usize]
+        &self.flat.details[self.record.details as usize]
     }
 
     pub(crate) fn name(self) -> &'a str {
-        self.store.text(self.record.name)
+        self.flat.text(self.record.name)
     }
 
     pub(crate) fn aliases(self) -> impl Iterator<Item = &'a str> {
-        self.store.list(self.details().aliases)
+        self.flat.list(self.details().aliases)
     }
 
     pub(crate) fn text(self, key: fn(&Details) -> Span) -> Option<&'a str> {
-        self.store.optional_text(key(self.details()))
+        self.flat.optional_text(key(self.details()))
     }
 
     fn is_named(self, name: &str) -> bool {
@@ -34,7 +34,7 @@ impl<'a> EntryView<'a> {
     }
 
     fn encoding(self) -> Encoding {
-        self.store.encodings[self.record.encoding as usize]
+        self.flat.encodings[self.record.encoding as usize]
     }
 }
 
@@ -46,8 +46,8 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    pub(crate) fn new(store: &'a Store, record: &'a EventRecord) -> Event<'a> {
-        Event { entry: EntryView { store, record: &record.entry }, masks: record.masks }
+    pub(crate) fn new(flat: &'a FlatTables, record: &'a EventRecord) -> Event<'a> {
+        Event { entry: EntryView { flat, record: &record.entry }, masks: record.masks }
     }
 
     /// The name as the table spells it.
@@ -98,8 +98,8 @@ impl<'a> Event<'a> {
 
     /// Its masks, in the file's order.
     pub fn masks(&self) -> impl ExactSizeIterator<Item = Mask<'a>> + use<'a> {
-        let store = self.entry.store;
-        store.masks[self.masks.range()].iter().map(move |record| Mask { entry: EntryView { store, record } })
+        let flat = self.entry.flat;
+        flat.masks[self.masks.range()].iter().map(move |record| Mask { entry: EntryView { flat, record } })
     }
 
     /// The mask with this name or alias, in either letter case.

@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::format::flatten::StoreBuilder;
+use crate::format::flat::{FlatTables, Span, TableRecord};
+use crate::format::flatten::FlatTablesBuilder;
 use crate::format::schema::TableSchema;
-use crate::format::store::{Span, Store, TableRecord};
 use crate::{CpuRow, Event, TypicalPmu, built_in};
 
 /// The events of one kind of core, and the CPUs that have it. Cloning is cheap.
@@ -19,47 +19,47 @@ enum Storage {
     Loaded(Arc<Loaded>),
 }
 
-/// A store of one table.
+/// One loaded table.
 struct Loaded {
-    store: Store,
+    flat: FlatTables,
     origin: PathBuf,
 }
 
 impl Table {
     pub(crate) fn all_built_in() -> Vec<Table> {
-        built_in::STORE.tables.iter().map(|record| Table(Storage::BuiltIn(record))).collect()
+        built_in::TABLES.tables.iter().map(|record| Table(Storage::BuiltIn(record))).collect()
     }
 
     /// `schema` must have passed validation.
     pub(crate) fn loaded(schema: &TableSchema, origin: &Path) -> Table {
-        let mut builder = StoreBuilder::default();
+        let mut builder = FlatTablesBuilder::default();
         builder.add(schema);
-        Table(Storage::Loaded(Arc::new(Loaded { store: builder.finish(), origin: origin.to_owned() })))
+        Table(Storage::Loaded(Arc::new(Loaded { flat: builder.finish(), origin: origin.to_owned() })))
     }
 
-    fn parts(&self) -> (&Store, &TableRecord) {
+    fn parts(&self) -> (&FlatTables, &TableRecord) {
         match &self.0 {
-            Storage::BuiltIn(record) => (&built_in::STORE, record),
-            Storage::Loaded(loaded) => (&loaded.store, &loaded.store.tables[0]),
+            Storage::BuiltIn(record) => (&built_in::TABLES, record),
+            Storage::Loaded(loaded) => (&loaded.flat, &loaded.flat.tables[0]),
         }
     }
 
     /// The short name, which is safe to use as a file's name.
     pub fn name(&self) -> &str {
-        let (store, record) = self.parts();
-        store.text(record.name)
+        let (flat, record) = self.parts();
+        flat.text(record.name)
     }
 
     /// The descriptive name, or the short name if there is none.
     pub fn title(&self) -> &str {
-        let (store, record) = self.parts();
-        store.text(record.title)
+        let (flat, record) = self.parts();
+        flat.text(record.title)
     }
 
     /// Where the facts came from.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
-        let (store, record) = self.parts();
-        store.list(record.sources)
+        let (flat, record) = self.parts();
+        flat.list(record.sources)
     }
 
     /// The file or folder that it was loaded from. `None` means that it is built in.
@@ -82,14 +82,14 @@ impl Table {
 
     /// The CPUs that use it.
     pub fn cpus(&self) -> impl Iterator<Item = CpuRow<'_>> {
-        let (store, record) = self.parts();
-        store.cpus[record.cpus.range()].iter().map(|record| CpuRow { store, record })
+        let (flat, record) = self.parts();
+        flat.cpus[record.cpus.range()].iter().map(|record| CpuRow { flat, record })
     }
 
     /// The events, in the file's order.
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
-        let (store, record) = self.parts();
-        store.events[record.events.range()].iter().map(|record| Event::new(store, record))
+        let (flat, record) = self.parts();
+        flat.events[record.events.range()].iter().map(|record| Event::new(flat, record))
     }
 
     /// The event with this name or alias, in either letter case.
@@ -119,8 +119,8 @@ impl Table {
     }
 
     fn definitions(&self, span: Span) -> impl Iterator<Item = (&str, &str)> {
-        let store = self.parts().0;
-        store.portable[span.range()].iter().map(|&(name, events)| (store.text(name), store.text(events)))
+        let flat = self.parts().0;
+        flat.portable[span.range()].iter().map(|&(name, events)| (flat.text(name), flat.text(events)))
     }
 
     /// The table in the TOML format. Loading the result gives the same table.

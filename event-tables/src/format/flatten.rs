@@ -1,7 +1,7 @@
-//! Turns validated tables into a [`Store`], keeping one copy of whatever repeats.
+//! Turns validated tables into [`FlatTables`], keeping one copy of whatever repeats.
 //!
 //! The casts here lose nothing: validation has checked each field's range, and the limits on
-//! files keep a store far below 4 GiB.
+//! files keep the tables far below 4 GiB.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -9,26 +9,26 @@ use std::hash::Hash;
 use toml::Spanned;
 
 use super::encoding::{Alternate, Encoding, Extra, TypicalPmu};
+use super::flat::{CpuRecord, Details, EntryRecord, EventRecord, FlatTables, SEPARATOR, Span, TableRecord};
 use super::schema::{CpuSchema, Entry, Field, PmuSchema, TableSchema, Text, is_set, value};
 use super::spelling::{Flag, Interval, one_line};
-use super::store::{CpuRecord, Details, EntryRecord, EventRecord, SEPARATOR, Span, Store, TableRecord};
 
 /// The most that an event adds in a cycle, where its table does not say.
 pub const DEFAULT_MAX_PER_CYCLE: u16 = 64;
 /// Vendor strings as CPUID spells them.
 const VENDORS: [&str; 5] = ["GenuineIntel", "AuthenticAMD", "HygonGenuine", "CentaurHauls", "  Shanghai  "];
 
-/// A store under construction.
+/// Builds [`FlatTables`].
 #[derive(Default)]
-pub struct StoreBuilder {
-    store: Store,
+pub struct FlatTablesBuilder {
+    flat: FlatTables,
     strings: HashMap<String, Span>,
     details: HashMap<Details, u32>,
     encodings: HashMap<Encoding, u32>,
     mask_lists: HashMap<Vec<EntryRecord>, Span>,
 }
 
-impl StoreBuilder {
+impl FlatTablesBuilder {
     /// Adds a table that has passed validation.
     pub fn add(&mut self, table: &TableSchema) {
         let cpus: Vec<_> = table.cpus.iter().map(|cpu| self.cpu(cpu)).collect();
@@ -42,24 +42,24 @@ impl StoreBuilder {
             sources: self.prose(&table.sources),
             pmu: pmu.and_then(typical_pmu),
             max_per_cycle: pmu.and_then(|pmu| value(&pmu.max_per_cycle)).map_or(DEFAULT_MAX_PER_CYCLE, |n| n as u16),
-            cpus: append(self.store.cpus.to_mut(), &cpus),
+            cpus: append(self.flat.cpus.to_mut(), &cpus),
             portable,
             precise,
-            events: append(self.store.events.to_mut(), &events),
+            events: append(self.flat.events.to_mut(), &events),
         };
-        self.store.tables.to_mut().push(record);
+        self.flat.tables.to_mut().push(record);
     }
 
     /// The tables added so far.
-    pub fn finish(self) -> Store {
-        self.store
+    pub fn finish(self) -> FlatTables {
+        self.flat
     }
 
     fn string(&mut self, text: &str) -> Span {
         if let Some(&span) = self.strings.get(text) {
             return span;
         }
-        let pool = self.store.text.to_mut();
+        let pool = self.flat.text.to_mut();
         let span = Span(pool.len() as u32, (pool.len() + text.len()) as u32);
         pool.push_str(text);
         self.strings.insert(text.to_owned(), span);
@@ -78,11 +78,11 @@ impl StoreBuilder {
         pairs.sort_by_key(|(name, _)| name.span().start);
         let pairs: Vec<_> =
             pairs.into_iter().map(|(name, events)| (self.string(name.get_ref()), self.prose([events]))).collect();
-        append(self.store.portable.to_mut(), &pairs)
+        append(self.flat.portable.to_mut(), &pairs)
     }
 
     fn intervals(&mut self, list: &Option<Spanned<Vec<Interval>>>) -> Span {
-        list.as_ref().map_or_else(Span::default, |list| append(self.store.ranges.to_mut(), list.get_ref()))
+        list.as_ref().map_or_else(Span::default, |list| append(self.flat.ranges.to_mut(), list.get_ref()))
     }
 
     fn cpu(&mut self, cpu: &CpuSchema) -> CpuRecord {
@@ -103,7 +103,7 @@ impl StoreBuilder {
 
     fn event(&mut self, event: &Entry) -> EventRecord {
         let masks: Vec<_> = event.masks.iter().map(|mask| self.entry(event, mask)).collect();
-        let masks = *self.mask_lists.entry(masks).or_insert_with_key(|masks| append(self.store.masks.to_mut(), masks));
+        let masks = *self.mask_lists.entry(masks).or_insert_with_key(|masks| append(self.flat.masks.to_mut(), masks));
         EventRecord { entry: self.entry(event, event), masks }
     }
 
@@ -121,8 +121,8 @@ impl StoreBuilder {
         };
         EntryRecord {
             name: self.string(entry.name.get_ref()),
-            details: intern(&mut self.details, self.store.details.to_mut(), details),
-            encoding: intern(&mut self.encodings, self.store.encodings.to_mut(), encoding(event, entry)),
+            details: intern(&mut self.details, self.flat.details.to_mut(), details),
+            encoding: intern(&mut self.encodings, self.flat.encodings.to_mut(), encoding(event, entry)),
         }
     }
 }

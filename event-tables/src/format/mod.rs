@@ -6,8 +6,8 @@
 pub mod document;
 pub mod encoding;
 pub mod error;
+pub mod flat;
 pub mod flatten;
 pub mod schema;
 pub mod spelling;
-pub mod store;
 pub mod validate;
