@@ -18,6 +18,8 @@ use crate::{Access, Activity, MemoryModel, Ring};
 const TIME_STAMP_COUNTER: u32 = 0x10;
 const HYPERVISOR_BIT: u32 = 1 << 31;
 const HYPERVISOR_LEAF: u32 = 0x4000_0000;
+/// A shorter loop only checks that a counter moves.
+const SHORTEST_TIMED_LOOP: u32 = 100_000;
 
 fn refuse_if(condition: bool, errno: Errno) -> io::Result<()> {
     if condition { Err(errno.into()) } else { Ok(()) }
@@ -133,7 +135,13 @@ impl Machine for Simulator {
         let work = Activity { instructions: 2 * rounds, branches: rounds, cycles: rounds, ..Activity::default() };
         let mut state = self.state();
         // If the state file fails, so does the read that follows.
-        let _ = state.enter().and_then(|cpu| state.inject(cpu, Ring::User, &work));
+        let Ok(cpu) = state.enter() else { return };
+        // A timed loop takes its CPU from the workload. On the host's clock, the workload would
+        // add to the loop's count for as long as the host delays this thread.
+        if state.store.is_some() && iterations >= SHORTEST_TIMED_LOOP {
+            let _ = state.reschedule(cpu, |processor| processor.workload = super::workload::Workload::Ticking);
+        }
+        let _ = state.inject(cpu, Ring::User, &work);
     }
 
     fn take_interrupt(&self, cpu: Cpu) {
