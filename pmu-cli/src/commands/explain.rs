@@ -5,7 +5,7 @@ use pmu_core::event::{
     Event, KernelEvent, Kind, Named, SOFTWARE, Term, libpfm4_spelling, likwid_spelling, name_of, perf_spelling,
     portable, terms,
 };
-use pmu_core::pmu::{Encoded, Layout, Pmu};
+use pmu_core::pmu::{Encoded, Pmu};
 
 use crate::args::Format;
 use crate::host::Host;
@@ -186,8 +186,6 @@ fn explain_term<'a>(pmu: &'a Pmu, text: &str, mut term: Term<'a>) -> Explanation
     }
     let (named, encoded) = (term.named.as_ref(), &term.encoded);
     let counters = pmu.select_counters(encoded).into_iter().chain(pmu.fixed_counter(encoded));
-    // `perf_spelling` gives these layouts a raw form that only pmuctl reads.
-    let perf_reads_raw = !matches!(pmu.layout(), Layout::P5 | Layout::NetBurst);
     Explanation {
         event: text.to_owned(),
         table: pmu.table().name().to_owned(),
@@ -198,7 +196,8 @@ fn explain_term<'a>(pmu: &'a Pmu, text: &str, mut term: Term<'a>) -> Explanation
         counters: counters.map(|counter| counter.to_string()).collect::<Vec<_>>().join(" "),
         notes: notes(pmu, text, &term, &name),
         errata: named.into_iter().flat_map(Named::errata).collect::<Vec<_>>().join(" "),
-        perf: if perf_reads_raw { perf_spelling(pmu, encoded) } else { String::new() },
+        // With no PERFEVTSEL, only pmuctl reads the raw form.
+        perf: if pmu.has_perfevtsel() { perf_spelling(pmu, encoded) } else { String::new() },
         libpfm4: libpfm4_spelling(pmu, &term).unwrap_or_default(),
         likwid: likwid_spelling(pmu, encoded).unwrap_or_default(),
     }

@@ -5,7 +5,6 @@ use pmu_core::Error;
 use pmu_core::backend::Counters;
 use pmu_core::backend::msr::{Request, Session, dry_run_idle};
 use pmu_core::event::Kind;
-use pmu_core::pmu::Layout;
 
 use super::watch::Display;
 use crate::args::{Format, Program};
@@ -44,7 +43,7 @@ pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
     host.note_outside_cpuset();
     session.take_notices().iter().map(crate::hints::notice).for_each(note);
     if !args.watch {
-        if host.processor.pmus()[0].layout() == Layout::AmdGlobal {
+        if host.processor.pmus()[0].kernel_logs_wraps() {
             note(
                 "on this CPU the kernel logs a warning if a counter wraps, as one of cycles does after 16 busy hours; `pmuctl read` every half hour, or `watch`, prevents that",
             );

@@ -194,7 +194,7 @@ impl fmt::Display for Notice {
             }
             Notice::LeftOut { events } => write!(f, "no counter is free for {}", events.join(", ")),
             Notice::Rotating { turns } => {
-                write!(f, "the events are multiplexed: they take {turns} turns on the counters, so their values are scaled")
+                write!(f, "the events are multiplexed in {turns} groups, so their values are scaled")
             }
             Notice::Unsupported { event, reason } => write!(f, "{event} is unsupported: {reason}"),
             Notice::Shared { events, level } => write!(

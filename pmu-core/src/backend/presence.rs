@@ -3,13 +3,12 @@
 use crate::cpu::Processor;
 use crate::error::Absence;
 use crate::machine::Machine;
-use crate::pmu::Layout;
 
 /// Fails if CPUID or the kernel already shows that there is no PMU.
 pub(crate) fn require_pmu(machine: &dyn Machine, processor: &Processor) -> Result<(), Absence> {
     let pmu = &processor.pmus()[0];
     // AMD's first four counters have no CPUID flag, so there only the kernel's probe tells.
-    let unseen = pmu.layout() != Layout::P5 && !machine.kernel_has_pmu();
+    let unseen = pmu.has_kernel_driver() && !machine.kernel_has_pmu();
     match (pmu.is_present(), pmu.identity.hypervisor) {
         (false, false) => Err(Absence::NotAdvertised),
         (present, true) if !present || unseen => Err(Absence::Virtual),

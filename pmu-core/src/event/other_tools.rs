@@ -4,12 +4,7 @@ use event_tables::{Table, Unit};
 
 use super::Term;
 use super::raw::kernel_pmu_name;
-use crate::pmu::{Encoded, Layout, Pmu};
-
-/// Whether each counter has a PERFEVTSEL register, whose fields the other tools' raw events are.
-fn has_perfevtsel(pmu: &Pmu) -> bool {
-    !matches!(pmu.layout(), Layout::P5 | Layout::NetBurst)
-}
+use crate::pmu::{Encoded, Pmu};
 
 /// `u` or `k`, if the event counts in only one of user and kernel mode.
 pub(super) fn mode_letter(event: &Encoded) -> Option<&'static str> {
@@ -23,7 +18,7 @@ pub(super) fn mode_letter(event: &Encoded) -> Option<&'static str> {
 /// The event in perf's raw syntax, such as `r0140:u` or `amd_l3/config=0x104/`.
 pub fn perf_spelling(pmu: &Pmu, event: &Encoded) -> String {
     let bits = &event.bits;
-    let config = if has_perfevtsel(pmu) {
+    let config = if pmu.has_perfevtsel() {
         pmu.perf_config(event)
     } else {
         pmu.select(&Encoded { user: false, kernel: false, ..*event })
@@ -73,7 +68,7 @@ pub fn likwid_spelling(pmu: &Pmu, event: &Encoded) -> Option<String> {
     let bits = &event.bits;
     let has_filter = bits.cmask != 0 || bits.edge || bits.invert || bits.any_thread || bits.equal;
     let is_plain = bits.unit == Unit::Core && bits.extra.is_none() && bits.umask <= 0xff && !has_filter;
-    if !(has_perfevtsel(pmu) && is_plain && event.user) {
+    if !(pmu.has_perfevtsel() && is_plain && event.user) {
         return None;
     }
     let counter = *pmu.select_counters(event).first()?;

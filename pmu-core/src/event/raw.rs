@@ -5,7 +5,7 @@ use event_tables::{Encoding, Extra, Unit};
 use super::EventError;
 use super::modifier::Modifiers;
 use super::syntax::{number, raw_digits};
-use crate::pmu::{Encoded, Layout, Pmu};
+use crate::pmu::{Encoded, Pmu};
 
 /// The 64 bits of IA32_FIXED_CTR_CTRL hold four for each fixed counter.
 const MOST_FIXED_COUNTERS: u16 = 16;
@@ -144,7 +144,7 @@ fn with_same_code(known: Encoding, bits: &Encoding) -> Option<Encoding> {
 /// Gives an event whose unit mask a modifier replaced the constraints of the new mask.
 pub(crate) fn constrain_new_umask(pmu: &Pmu, bits: &mut Encoding) -> Result<(), EventError> {
     let matches = TableMatches::find(pmu, bits);
-    if matches.events.is_empty() || pmu.layout() == Layout::NetBurst {
+    if matches.events.is_empty() || pmu.has_escrs() {
         return Ok(());
     }
     matches.copy_constraints(bits, bits.extra.is_some())
@@ -155,7 +155,7 @@ pub(crate) fn constrain(pmu: &Pmu, event: &mut Encoded, has_extra_value: bool) -
     let bits = &mut event.bits;
     let matches = TableMatches::find(pmu, bits);
     // Event 0 counts nothing, so Linux uses event 0 with unit mask N as the code of fixed counter N - 1.
-    if matches!(pmu.layout(), Layout::Architectural(_)) && bits.code == 0 && bits.umask != 0 && !matches.same_umask {
+    if pmu.has_fixed_counter_codes() && bits.code == 0 && bits.umask != 0 && !matches.same_umask {
         if bits.umask > MOST_FIXED_COUNTERS {
             return Err(EventError::Unusable(
                 "event 0 counts nothing, and this unit mask names no fixed counter".to_owned(),
@@ -167,7 +167,7 @@ pub(crate) fn constrain(pmu: &Pmu, event: &mut Encoded, has_extra_value: bool) -
     matches.copy_constraints(bits, has_extra_value)?;
     let Some(first) = matches.events.first() else { return Ok(()) };
     (bits.escrs, bits.escr_select) = (first.escrs, first.escr_select);
-    if pmu.layout() == Layout::NetBurst && matches.events.iter().any(|known| known.escrs != first.escrs) {
+    if pmu.has_escrs() && matches.events.iter().any(|known| known.escrs != first.escrs) {
         return Err(EventError::Malformed("several Pentium 4 events have these bits; use a name".to_owned()));
     }
     if has_extra_value {

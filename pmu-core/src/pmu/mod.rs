@@ -11,6 +11,7 @@ mod decode;
 mod detect;
 mod errata;
 mod extra_msr;
+mod linux;
 mod select;
 mod shared_enable;
 mod smt;
@@ -125,6 +126,16 @@ impl Pmu {
     /// The register layout.
     pub fn layout(&self) -> Layout {
         self.hardware.layout
+    }
+
+    /// Whether each counter has a PERFEVTSEL register, whose fields other tools' raw events are.
+    pub fn has_perfevtsel(&self) -> bool {
+        !matches!(self.layout(), Layout::P5 | Layout::NetBurst)
+    }
+
+    /// Whether events are chosen in ESCRs, as on the Pentium 4, where a code means one event in each.
+    pub(crate) fn has_escrs(&self) -> bool {
+        self.layout() == Layout::NetBurst
     }
 
     /// The event table.

@@ -4,7 +4,7 @@ use pmu_core::backend::{Backend, Notice};
 use pmu_core::snapshot::{Method, State};
 use pmu_core::{Denial, Error};
 
-use crate::fixture::{Fixture, SECOND};
+use super::fixture::{Fixture, SECOND};
 
 #[test]
 fn the_kernels_events_go_through_perf_beside_the_registers() {

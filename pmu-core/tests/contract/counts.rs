@@ -10,7 +10,7 @@ use pmu_core::snapshot::State;
 use pmu_core::{Catalog, ErrorKind};
 use pmu_sim::{Model, Ring};
 
-use crate::fixture::{Fixture, SECOND, on_both_backends};
+use super::fixture::{Fixture, SECOND, on_both_backends};
 
 /// Linux has no driver for the Pentium, and the simulator's kernel has none for NetBurst.
 fn has_perf_driver(name: &str) -> bool {

@@ -14,7 +14,7 @@ use pmu_core::snapshot::State;
 use pmu_core::{Catalog, Denial, Error, Linux};
 use pmu_sim::Simulator;
 
-use crate::fixture::Fixture;
+use super::fixture::Fixture;
 
 /// A machine with only the required methods.
 struct Wrapper(Arc<dyn Machine>);

@@ -5,7 +5,7 @@ use pmu_core::cpu::Cpu;
 use pmu_core::plan::Overflow;
 use pmu_core::snapshot::State;
 
-use crate::fixture::{Fixture, SECOND, assert_near, on_both_backends};
+use super::fixture::{Fixture, SECOND, assert_near, on_both_backends};
 
 /// Retired branches and mispredicts in each mode. No fixed counter takes them.
 const SIX_EVENTS: [&str; 6] =

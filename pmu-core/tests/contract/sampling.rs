@@ -13,7 +13,7 @@ use pmu_core::cpu::Cpu;
 use pmu_core::{ErrorKind, Result};
 use pmu_sim::Ring;
 
-use crate::fixture::{Fixture, SECOND, assert_near};
+use super::fixture::{Fixture, SECOND, assert_near};
 
 /// The simulated program's stacks, from docs/simulator.md.
 const USER_STACK: [u64; 3] = [0x40_1200, 0x40_1100, 0x40_1000];

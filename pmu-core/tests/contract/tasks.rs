@@ -7,7 +7,7 @@ use pmu_core::snapshot::State;
 use pmu_core::{Denial, Error, Result};
 use pmu_sim::Ring;
 
-use crate::fixture::{Fixture, SECOND, assert_near};
+use super::fixture::{Fixture, SECOND, assert_near};
 
 fn follow(fixture: &Fixture, names: &[&str], target: &Target) -> Result<PerfCounters> {
     PerfCounters::open(&fixture.sim, &fixture.processor, &fixture.events(names), &[], target)

@@ -5,7 +5,7 @@ use pmu_core::cpu::Cpu;
 use pmu_core::machine::Level;
 use pmu_core::snapshot::State;
 
-use crate::fixture::{SECOND, on_both_backends};
+use super::fixture::{SECOND, on_both_backends};
 
 #[test]
 fn each_core_type_counts_with_its_own_encoding() {

@@ -77,8 +77,6 @@ fn visible(table: &str, mut did: Activity) -> Activity {
         "p5" | "p5-mmx" => did.machine_clears = 0,
         // Only resteers stand beside the mispredictions.
         "pentium-pro" | "pentium-ii" | "pentium-iii" | "pentium-m" => did.machine_clears = did.resteers,
-        // The simulator's operations are packed doubles here, of two lanes each.
-        "core2" => did.flops *= 2,
         // Its event for L2 misses counts reads.
         "knights-corner" => {
             did.l2_misses -= did.l2_store_misses;

@@ -178,7 +178,7 @@ fn offcore_events_get_a_register_each_and_a_third_value_is_refused() {
     assert_eq!([0x1a6, 0x1a7].map(|msr| host.sim.peek(Cpu(0), msr)), [0xff01, 0xff02]);
     host.assert_counts(&mut session);
     let error = host.refusal(BOTH);
-    assert!(error.kind() == ErrorKind::Busy && error.to_string().contains("second register"), "{error}");
+    assert!(error.kind() == ErrorKind::Busy && error.to_string().contains("extra MSR"), "{error}");
     drop(session);
     host.assert_restored(&before);
 }

@@ -34,7 +34,7 @@ fn six_events_take_turns_on_a_core_2() {
     assert_eq!(report.column("instructions", "state"), ["ok"]);
     let counters: f64 = report.rows[..6].iter().map(|row| row["coverage"].parse::<f64>().unwrap()).sum();
     assert!(counters > 1.0 && counters < 2.001, "{counters}");
-    report.output.says("3 turns");
+    report.output.says("3 groups");
 }
 
 fn exact_runs_the_command_once_for_each_set() {

@@ -56,7 +56,7 @@ pub(super) fn recover_dead_runs(driver: &Driver, lock: &Lock, notices: &mut Vec<
             Ok(0) => {}
             Ok(_) => notices.push(Notice::CleanedUp { pid }),
             Err(error) => {
-                notices.push(Notice::CleanUpFailed { pid, reason: error.to_string() });
+                notices.push(Notice::CleanUpFailed { pid, reason: error.with_hint() });
                 journals.dead.push((name, journal));
             }
         }
@@ -81,7 +81,7 @@ pub(super) fn clear(driver: &Driver, cpus: Option<&CpuSet>, notices: &mut Vec<No
     for (name, journal) in std::mem::take(&mut journals.dead) {
         match restore_and_save(driver, &lock, &name, journal, &journals) {
             Err(error @ Error::State { .. }) => {
-                notices.push(Notice::JournalUnchanged { reason: error.to_string() });
+                notices.push(Notice::JournalUnchanged { reason: error.with_hint() });
                 return Ok(cleared);
             }
             restored => restored?,
@@ -135,7 +135,8 @@ fn clear_persistent_without_disk(
     journals.persistent.runs.append(&mut cleared.runs);
     journals.persistent.runs.sort_by_key(|run| run.cpu);
     if let Err(error) = driver.store().save_or_remove(lock, PERSISTENT, &journals.persistent) {
-        notices.push(Notice::JournalUnchanged { reason: format!("{error}, and run `pmuctl clear` again") });
+        notices
+            .push(Notice::JournalUnchanged { reason: format!("{}, and clear the counters again", error.with_hint()) });
     }
     if !offline.is_empty() {
         notices.push(Notice::RestoredLater { cpus: offline.clone() });

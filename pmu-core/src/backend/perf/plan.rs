@@ -10,7 +10,6 @@ use crate::cpu::Processor;
 use crate::event::Event;
 use crate::machine::{Kernel, Level, Machine};
 use crate::plan::Room;
-use crate::pmu::{Counter, Layout};
 use crate::snapshot::State;
 
 /// The events to open, and the kernel to open them in.
@@ -26,10 +25,7 @@ pub(super) struct Plan {
 fn with_room<T>(machine: &dyn Machine, processor: &Processor, events: &[Event], decide: impl Fn(Room<'_>) -> T) -> T {
     let pmu = &processor.pmus()[0];
     let has_watchdog = machine.has_watchdog();
-    let watchdog_counter = match pmu.layout() {
-        Layout::Architectural(2..) => Counter::Fixed(1),
-        _ => Counter::General(0),
-    };
+    let watchdog_counter = pmu.usual_watchdog_counter();
     // Beside an event that leaks to the SMT sibling, `x86_schedule_events` gives a thread half of
     // the counters. It accepts a larger group, and never runs it.
     let leaks = events.iter().flat_map(|event| event.on(0).unwrap_or_default()).any(|term| pmu.leaks_to_sibling(term));

@@ -94,12 +94,14 @@ fn thread(text: &str) -> Option<Scope> {
     Some(Scope::Thread { id: id.parse().ok()?, name: name.into() })
 }
 
-/// The scope of a line that may also name a cgroup.
-fn with_cgroup(scope: Scope, cgroup: &str) -> Result<Scope, Parsed> {
-    match scope {
-        _ if cgroup.is_empty() => Ok(scope),
-        Scope::Tasks => Ok(Scope::Cgroup(format!("/{}", cgroup.trim_start_matches('/')).into())),
-        _ => Err(Parsed::Refused(CGROUP_BY_CPU)),
+/// `line` as a count of `cgroup`, if that names one.
+fn in_cgroup(line: Line, cgroup: &str) -> Parsed {
+    if cgroup.is_empty() {
+        Parsed::Count(line)
+    } else if line.scope == Scope::Tasks {
+        Parsed::Count(Line { scope: Scope::Cgroup(format!("/{}", cgroup.trim_start_matches('/')).into()), ..line })
+    } else {
+        Parsed::Refused(CGROUP_BY_CPU)
     }
 }
 
@@ -152,10 +154,7 @@ fn counted(time: Option<Duration>, scope: Scope, fields: &[&str], separator: &st
         return None;
     }
     let (unit, running, percent) = ((*unit).to_owned(), times[0].parse().ok()?, decimal(times[1])?);
-    Some(match with_cgroup(scope, cgroup) {
-        Ok(scope) => Parsed::Count(Line { time, scope, amount, unit, event, running, percent }),
-        Err(refusal) => refusal,
-    })
+    Some(in_cgroup(Line { time, scope, amount, unit, event, running, percent }, cgroup))
 }
 
 /// Splits at `separator`. A spreadsheet that saved the file may have quoted fields.
@@ -214,10 +213,7 @@ fn json_line(object: &Map<String, Value>) -> Option<Parsed> {
     let (amount, unit) = (amount(&text("counter-value")?)?, text("unit").unwrap_or_default());
     let running = text("event-runtime")?.parse().ok()?;
     let percent = decimal(&text("pcnt-running")?).filter(|&percent| percent <= 100.0)?;
-    Some(match with_cgroup(scope, &text("cgroup").unwrap_or_default()) {
-        Ok(scope) => Parsed::Count(Line { time, scope, amount, unit, event, running, percent }),
-        Err(refusal) => refusal,
-    })
+    Some(in_cgroup(Line { time, scope, amount, unit, event, running, percent }, &text("cgroup").unwrap_or_default()))
 }
 
 pub fn parse_json(text: &str) -> Parsed {

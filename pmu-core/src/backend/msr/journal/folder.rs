@@ -35,7 +35,7 @@ impl Journals {
             }
             _ => notices.push(match driver.store().rename_damaged(lock, name) {
                 Ok(path) => Notice::DamagedJournal { path },
-                Err(error) => Notice::JournalUnchanged { reason: error.to_string() },
+                Err(error) => Notice::JournalUnchanged { reason: error.with_hint() },
             }),
         })
     }

@@ -52,14 +52,11 @@ impl Clash {
             let remarks = [
                 (
                     assignments.iter().any(|assignment| assignment.extra.is_some()),
-                    "a second register holds one value, so events that need different ones clash",
+                    "an extra MSR holds one value, so events that need different ones clash",
                 ),
                 (pmu.needs_pair(&term.event), "the FLOPs event takes a pair of counters"),
                 (term.event.bits.alone, "one of the events cannot share the general counters"),
-                (
-                    free.claims.exclusive_cpus.contains(&clash.cpu),
-                    RUNNING_EVENT_IS_EXCLUSIVE,
-                ),
+                (free.claims.exclusive_cpus.contains(&clash.cpu), RUNNING_EVENT_IS_EXCLUSIVE),
                 (pmu.is_northbridge_code(term.event.bits.code), "all cores of a node share its four northbridge slots"),
                 (
                     free.sibling.is_some_and(|sibling| sibling.split.is_some() || pmu.leaks_to_sibling(&term.event)),

@@ -225,7 +225,7 @@ impl RunGuard {
 impl Drop for RunGuard {
     fn drop(&mut self) {
         if let Err(error) = self.finish(&mut Vec::new()) {
-            log::warn!("the next run must restore the registers: {error}");
+            log::warn!("the next run must restore the registers: {}", error.with_hint());
         }
     }
 }

@@ -98,7 +98,7 @@ impl PersistentJournal {
     pub fn note_failed_save(&mut self, error: &Error, now: u64, notices: &mut Vec<Notice>) {
         self.saved_at = now;
         if !std::mem::replace(&mut self.has_reported_failed_save, true) {
-            notices.push(Notice::JournalUnchanged { reason: error.to_string() });
+            notices.push(Notice::JournalUnchanged { reason: error.with_hint() });
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::backend::msr::run::{ActiveEvent, CpuRun, EventSource};
 use crate::cpu::Cpu;
 use crate::error::Result;
 use crate::event::{Event, Intent, Kind};
+use crate::machine::Setting;
 use crate::plan::{ErrataSequence, Overflow};
 use crate::pmu::Counter;
 use crate::snapshot::State;
@@ -85,6 +86,10 @@ impl<'a> SetUp<'a> {
         let reserves_unused = self.run.pool().readers().any(|reader| reader.run.reserves_unused_counter());
         self.start_counters(&errata, probed.is_counting)?;
         self.notices.extend(counter_notices(self.run.pool(), probed.is_counting, self.notices));
+        let logs_writes = || self.driver.machine().setting(Setting::AllowWrites).is_some_and(|is| is == "default");
+        if Pace::of(self.run.pool()).is_multiplexed() && logs_writes() {
+            self.notices.push(Notice::KernelLogsWrites);
+        }
         if self.lifetime == Lifetime::Persistent {
             self.run.make_persistent(&self.lock, self.journals.persistent)?;
         } else if reserves_unused {

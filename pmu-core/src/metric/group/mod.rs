@@ -1,5 +1,7 @@
 //! Metric groups: their TOML format, and the built-in and loaded ones.
 
+mod v1;
+
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -9,12 +11,12 @@ use serde::Deserialize;
 use super::{Formula, Metric};
 use crate::cpu::Processor;
 use crate::hint::Hint;
+use v1::VERSION;
 
-const VERSION: u32 = 1;
 const LARGEST_FILE: u64 = 1 << 20;
 
 macro_rules! built_in {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../groups/", $name, ".toml")))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../groups/", $name, ".toml")))),*] };
 }
 
 const BUILT_IN: [(&str, &str); 8] =
@@ -22,82 +24,45 @@ const BUILT_IN: [(&str, &str); 8] =
 
 /// A named set of metrics.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(from = "v1::File")]
 pub struct Group {
-    #[serde(rename = "version")]
-    _version: u32,
     /// The name by which it is chosen, in any letter case.
     pub name: String,
     /// A one-line description.
     pub description: String,
     /// What a reader of its numbers should know.
     pub note: Option<String>,
-    #[serde(default)]
     pub(super) events: Vec<String>,
-    #[serde(default, rename = "metric")]
     pub(super) metrics: Vec<Definition>,
-    #[serde(default, rename = "remark")]
     remarks: Vec<Remark>,
 }
 
 /// Part of a group's note that holds only for some metrics or CPUs.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 struct Remark {
     text: String,
-    #[serde(default)]
     metrics: Vec<String>,
-    #[serde(default)]
     tables: Vec<String>,
 }
 
-/// A `[[metric]]` of a group file.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// A metric, before it is bound to a machine.
+#[derive(Clone, Debug)]
 pub(super) struct Definition {
     pub name: String,
-    #[serde(default)]
     pub description: String,
-    #[serde(default)]
     pub unit: String,
-    #[serde(default)]
-    formula: Alternatives,
-    #[serde(default)]
+    /// In order of preference.
+    formulas: Vec<Formula>,
     pub essential: bool,
-    #[serde(default, rename = "override")]
     overrides: Vec<Override>,
 }
 
 /// A metric's formulas for the CPUs whose table name matches one of the globs in `tables`.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 struct Override {
     tables: Vec<String>,
-    formula: Alternatives,
-}
-
-/// Formulas in order of preference.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(try_from = "OneOrMany")]
-struct Alternatives(Vec<Formula>);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a formula in quotes, or a list of them")]
-enum OneOrMany {
-    One(String),
-    Several(Vec<String>),
-}
-
-impl TryFrom<OneOrMany> for Alternatives {
-    type Error = super::FormulaError;
-
-    fn try_from(texts: OneOrMany) -> Result<Alternatives, Self::Error> {
-        let texts = match texts {
-            OneOrMany::One(text) => vec![text],
-            OneOrMany::Several(texts) => texts,
-        };
-        texts.iter().map(|text| text.parse()).collect::<Result<_, _>>().map(Alternatives)
-    }
+    /// In order of preference.
+    formulas: Vec<Formula>,
 }
 
 /// Whether `glob` matches `name`, in either letter case.
@@ -119,7 +84,7 @@ impl Definition {
     pub fn formulas<'a>(&self, tables: impl Iterator<Item = &'a str> + Clone) -> &[Formula] {
         let matches_a_table = |glob: &String| tables.clone().any(|table| matches_glob(glob, table));
         let chosen = self.overrides.iter().find(|candidate| candidate.tables.iter().any(matches_a_table));
-        &chosen.map_or(&self.formula, |chosen| &chosen.formula).0
+        chosen.map_or(&self.formulas, |chosen| &chosen.formulas)
     }
 }
 
@@ -162,16 +127,17 @@ impl Group {
         let failure = |line, cause: &str| GroupError::File { path: path.to_owned(), line, cause: cause.to_owned() };
         let line_at =
             |offset: usize| 1 + text.as_bytes()[..offset.min(text.len())].iter().filter(|&&byte| byte == b'\n').count();
-        let group = toml::from_str::<Group>(text);
+        let group = toml::from_str::<v1::File>(text);
         // A file of another version may not parse as a group, and its version is the better error.
         let version = group
             .as_ref()
-            .map(|group| group._version)
+            .map(|group| group.version)
             .or_else(|_| toml::from_str::<Versioned>(text).map(|file| file.version));
         if let Some(version) = version.ok().filter(|&version| version != VERSION) {
             return Err(failure(None, &format!("it has version {version}, and this pmuctl reads version {VERSION}")));
         }
         let group = group.map_err(|error| failure(error.span().map(|span| line_at(span.start)), error.message()))?;
+        let group = Group::from(group);
         let names: Vec<&str> = group.metrics.iter().map(|metric| metric.name.as_str()).collect();
         let is_plain =
             |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
@@ -223,8 +189,8 @@ impl Group {
     #[doc(hidden)]
     pub fn formulas(&self) -> impl Iterator<Item = (&str, &Formula)> {
         self.metrics.iter().flat_map(|metric| {
-            let all = std::iter::once(&metric.formula).chain(metric.overrides.iter().map(|special| &special.formula));
-            all.flat_map(|alternatives| &alternatives.0).map(|formula| (metric.name.as_str(), formula))
+            let all = std::iter::once(&metric.formulas).chain(metric.overrides.iter().map(|special| &special.formulas));
+            all.flatten().map(|formula| (metric.name.as_str(), formula))
         })
     }
 }

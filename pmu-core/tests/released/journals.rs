@@ -1,6 +1,6 @@
 //! Journals that earlier builds wrote are read whole, written back the same, and restored.
 //!
-//! The files in `fixtures/journal/v1` were written by pmuctl 0.1.0 on the simulator, by `program` or
+//! The files in `journal/v1` were written by pmuctl 0.1.0 on the simulator, by `program` or
 //! by a `watch` that was then killed. Those in `v2` were written by a later build, each for one of
 //! the features that need version 2. None may ever be regenerated.
 
@@ -35,7 +35,7 @@ const FIXTURES: [(&str, &str, &str); 13] = [
 ];
 
 fn fixture(name: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/journal/{name}.json")))
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/released/journal/{name}.json")))
         .unwrap()
 }
 
@@ -92,7 +92,7 @@ impl Left {
 
 #[test]
 fn every_fixture_is_listed() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/journal");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/journal");
     let files: usize =
         fs::read_dir(folder).unwrap().map(|version| fs::read_dir(version.unwrap().path()).unwrap().count()).sum();
     assert_eq!(files, FIXTURES.len());

@@ -1,5 +1,7 @@
 //! Files that pmuctl 0.1.0 wrote or accepted. They must be read the same way in every release.
 
+mod journals;
+
 use std::path::{Path, PathBuf};
 
 use pmu_core::Catalog;
