@@ -13,6 +13,9 @@ use crate::args::Cli;
 /// Library text that is neither an error nor a notice: a line of `info`, and a table's footnote.
 const NOT_MESSAGES: &[&str] = &["add one with --tables DIR", "Unsupported until `pmuctl calibrate` has run"];
 
+/// Advice on how to run perf, whose flags are its own.
+const OF_PERF: &[&str] = &["run perf with", "`perf stat -x"];
+
 /// Finds pmuctl's flags and commands in text.
 struct Detector {
     commands: Vec<String>,
@@ -72,7 +75,7 @@ fn no_library_message_names_a_flag_or_a_command() {
     for message in messages.map(ToString::to_string) {
         assert!(lines.iter().any(|(_, line)| line.contains(&message)), "the search misses {message:?}");
     }
-    let is_exempt = |line: &str| NOT_MESSAGES.iter().any(|text| line.contains(text));
+    let is_exempt = |line: &str| NOT_MESSAGES.iter().chain(OF_PERF).any(|text| line.contains(text));
     let found: Vec<_> = lines.iter().filter(|(_, line)| detector.matches(line) && !is_exempt(line)).collect();
     assert!(found.is_empty(), "give these a Hint, and word it in hints.rs: {found:#?}");
 }

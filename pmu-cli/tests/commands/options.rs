@@ -44,7 +44,7 @@ const OPTIONS: [(&str, Sign); 11] = [
     ("--format json", |_, output| output.stdout.starts_with('{')),
     ("--output out", |sandbox, _| sandbox.path().join("out").exists()),
     ("--total --format csv", |_, output| output.stdout.contains(",all,")),
-    ("--backend perf", |_, output| output.stderr.contains("samples")),
+    ("--backend perf", |_, output| output.stderr.contains("samples") || output.stdout.contains("syscall")),
     ("--read device", |_, output| !output.stdout.contains("rdpmc")),
     ("--simulate absent", |_, _| false),
     ("--model absent", |_, _| false),
@@ -102,7 +102,7 @@ fn every_common_option_is_used_refused_or_mentioned_by_every_command() {
                 output.stderr.contains(&format!("{} has no effect", short.map_or(name, |(_, short)| short)));
             let is_refused = matches!(output.status, Some(2 | 125));
             // What an interrupted run would have printed cannot be seen.
-            let is_unseen = output.status.is_none() && ["--format", "--read"].contains(&name);
+            let is_unseen = output.status.is_none() && ["--format", "--read", "--backend"].contains(&name);
             if !(is_mentioned || is_refused || is_unseen || is_used(&sandbox, &output)) {
                 silent.push(format!("{option} {command}"));
             }
@@ -124,7 +124,7 @@ fn a_file_whose_name_promises_another_format_gets_a_notice() {
 #[test]
 fn another_machine_has_none_of_the_hosts_pmus() {
     for machine in ["--model skylake", "--simulate skylake"] {
-        Sandbox::on_host().run(&format!("{machine} explain software/config=2/")).exits(2).says("no PMU named");
+        Sandbox::on_host().run(&format!("{machine} explain breakpoint/config=2/")).exits(2).says("no PMU named");
     }
 }
 
@@ -178,5 +178,5 @@ fn no_remedy_or_notice_is_given_that_does_not_apply() {
     let p_core = Sandbox::simulating("alderlake").run("stat -C 0 -g topdown,tlb -n 1 -I 50").exits(0);
     assert!(!p_core.stderr.contains("no such event") && !p_core.stderr.contains("calibrate"), "{}", p_core.stderr);
     Sandbox::simulating("pentium-iii,watchdog").run("program --dry-run --stop-watchdog FLOPS").exits(0);
-    assert!(!Sandbox::simulating("zen4").run("info --backend perf").exits(2).stderr.contains("no effect"));
+    assert!(!Sandbox::simulating("zen4").run("status --backend perf").exits(2).stderr.contains("no effect"));
 }

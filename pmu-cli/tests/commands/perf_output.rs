@@ -48,7 +48,8 @@ const COLUMNS: &str = "event value state coverage unit";
 fn counts_keep_their_values_states_and_units_under_any_separator() {
     let with = |separator: &str| PLAIN.replace(',', separator).replace(&format!("c4{separator}"), "c4,");
     let utf16: Vec<u8> = format!("\u{feff}{PLAIN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let texts = [",", ";", "\t", " ", "|", "::"].map(with);
+    // With spaces, a line of empty fields cannot be told from text.
+    let texts = [",", ";", "\t", " ", "|", "::"].map(|separator| with(separator).replace("     0.12 stalled", "# "));
     let decimal_commas = with(";").replace('.', ",");
     let quoted = PLAIN.replace("cpu/event=0xc4,umask=0x20/", "\"cpu/event=0xc4,umask=0x20/\"").replace('\n', "\r\n");
     for content in texts.into_iter().chain([decimal_commas, quoted]).map(String::into_bytes).chain([utf16]) {

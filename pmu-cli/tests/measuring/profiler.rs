@@ -184,7 +184,8 @@ fn bad_requests_say_what_to_do() {
     let sandbox = Sandbox::on_host();
     sandbox.run("record").exits(2).says("-p PID");
     sandbox.run("report").exits(2).says("pmuctl record");
-    sandbox.run("--simulate zen4 record -a").exits(2).says("perf backend");
+    sandbox.run("--simulate zen4 record -a").exits(2).says("drop --simulate");
+    sandbox.run("--backend msr record -a").exits(2).says("perf backend");
     fs::write(sandbox.path().join("newer"), b"pmuctl profile\n\x03\0\0\0").unwrap();
     sandbox.run("report newer").exits(2).says("newer pmuctl");
 }

@@ -21,6 +21,15 @@ impl Pmu {
         Some(Encoded { bits: Encoding { code, umask: 0, counters: None, ..event.bits }, ..*event })
     }
 
+    /// Whether two events count the same, whichever counters and table entries they go by.
+    pub(crate) fn count_the_same(&self, left: &Encoded, right: &Encoded) -> bool {
+        let identity = |event: &Encoded| {
+            let Encoding { unit, extra, escrs, .. } = event.bits;
+            (self.perf_config(event), unit, escrs, extra.map(|extra| extra.value), event.user, event.kernel)
+        };
+        identity(left) == identity(right)
+    }
+
     /// The fixed counter that can count the event.
     pub fn fixed_counter(&self, event: &Encoded) -> Option<Counter> {
         let Encoding { code, umask, fixed, invert, extra, .. } = event.bits;

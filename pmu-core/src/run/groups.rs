@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::event::{Event, KernelEvent, Kind};
 use crate::measure::MeasureError;
 use crate::metric::{Group, GroupError, Input, Selection, level_of, optional_event};
+use crate::pmu::Encoded;
 use crate::sheet::Grouping;
 
 /// For each core type, the run's events that add up to one that a formula needs.
@@ -47,7 +48,11 @@ impl<'a> Matcher<'a> {
     fn sources(&self, wanted: &Event) -> Sources {
         let on = |core_type| match wanted.on(core_type) {
             Ok(terms) => {
-                let with_terms = |terms| self.find(|event| event.on(core_type) == Ok(terms));
+                let pmu = &self.processor.pmus()[core_type];
+                let are_same = |own: &[Encoded], terms: &[Encoded]| {
+                    own.len() == terms.len() && own.iter().zip(terms).all(|(own, term)| pmu.count_the_same(own, term))
+                };
+                let with_terms = |terms| self.find(|event| event.on(core_type).is_ok_and(|own| are_same(own, terms)));
                 with_terms(terms).map(|id| vec![id]).or_else(|| terms.chunks(1).map(with_terms).collect())
             }
             Err(_) if matches!(wanted.kind, Kind::Hardware(_)) => None,

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 /// Covers the gap between reading the clock and reading the counter.
 const SLACK_NANOS: u64 = 1_000_000;
 
 /// A counter's value, and a time in nanoseconds no later than it was read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Mark {
     pub raw: u64,
     pub at: u64,

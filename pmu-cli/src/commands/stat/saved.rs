@@ -79,9 +79,11 @@ pub fn report(host: &Host<'_>, args: &Stat, path: &Path, destination: Option<Des
     let mut sink = Sink::open(host.common)?;
     destination.map_or(Ok(()), |destination| destination.save(&run))?;
     let mut writer = CountWriter::new(host.common, args.grouping());
-    match run.intervals() {
-        Some(mut intervals) => intervals.try_for_each(|interval| sink.write(&writer.format(&interval)?))?,
-        None => sink.write(&writer.format(&run)?)?,
-    }
-    write_footer(host.common, &mut sink, &run, &exits::warnings(run.exits(), true))
+    let warnings = exits::warnings(run.exits(), true);
+    let Some(mut intervals) = run.intervals() else {
+        sink.write(&writer.format(&run)?)?;
+        return write_footer(host.common, &mut sink, &run, &warnings);
+    };
+    warnings.iter().for_each(note);
+    intervals.try_for_each(|interval| sink.write(&writer.format(&interval)?))
 }
