@@ -48,7 +48,12 @@ pub fn refuse_overwriting_inputs(Cli { command, common }: &Cli) -> Result<()> {
         refuse_as("--save", save, input)?;
     }
     let (Some(save), Some(output)) = (save, &common.output) else { return Ok(()) };
-    if path::absolute(save).ok() == path::absolute(output).ok() {
+    // Neither need exist yet.
+    let place = |file: &Path| {
+        let file = path::absolute(file).ok()?;
+        Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?))
+    };
+    if place(save).is_some_and(|save| Some(save) == place(output)) {
         return Err(usage("-o and --save name the same file; give the report and the run one each"));
     }
     refuse_as_output(common, save)

@@ -18,7 +18,7 @@ mod signals;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use args::{Cli, Command, Format, Record, Stat};
+use args::{Cli, Command, Record, Stat};
 
 /// The exit status for pmuctl's own failure when it runs a program, whose status it otherwise passes on.
 const OWN_FAILURE: u8 = 125;
@@ -48,12 +48,7 @@ fn run(cli: &Cli) -> u8 {
         Command::Stat(Stat { target, .. }) | Command::Record(Record { target, .. }) => !target.command.is_empty(),
         _ => false,
     };
-    let is_report_on_stderr = cli.common.output.as_ref().is_none_or(|path| path.as_os_str() == "-");
-    if runs_program
-        && matches!(cli.command, Command::Stat(_))
-        && is_report_on_stderr
-        && cli.common.format == Format::Json
-    {
+    if runs_program && matches!(cli.command, Command::Stat(_)) && cli.common.is_json_without_file() {
         output::write_notices_as_json();
     }
     if !runs_program && !matches!(cli.command, Command::Calibrate) {

@@ -56,6 +56,7 @@ impl Stored {
 }
 
 /// What the calibration of this CPU is stored under.
+#[doc(hidden)]
 pub fn calibration_key(processor: &Processor) -> String {
     let Identity { vendor, family, model, stepping, brand, .. } = processor.identity();
     format!("{vendor}-{family}-{model}-{stepping} {}", brand.as_deref().unwrap_or_default())
@@ -123,6 +124,7 @@ impl Config {
     }
 
     /// Whether [`Self::group`] takes `name` for a path: it has a slash, or ends in `.toml`.
+    #[doc(hidden)]
     pub fn names_a_file(name: &str) -> bool {
         name.contains('/') || name.to_ascii_lowercase().ends_with(".toml")
     }

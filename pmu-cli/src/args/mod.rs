@@ -151,6 +151,11 @@ impl Common {
         self.group_folders.iter().fold(config, Config::with_groups)
     }
 
+    /// Whether JSON goes to a standard stream.
+    pub fn is_json_without_file(&self) -> bool {
+        self.format == Format::Json && self.output.as_ref().is_none_or(|path| path.as_os_str() == "-")
+    }
+
     pub fn output_ends_in(&self, extension: &str) -> bool {
         self.output.as_ref().and_then(|path| path.extension()).is_some_and(|own| own.eq_ignore_ascii_case(extension))
     }

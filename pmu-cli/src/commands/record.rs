@@ -1,13 +1,9 @@
 //! `pmuctl record`.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nix::sys::stat::fstat;
 use pmu_core::backend::perf::Rate;
 use pmu_core::measure::Progress;
 use pmu_profile::Recorder;
@@ -15,7 +11,7 @@ use pmu_profile::Recorder;
 use crate::args::{DEFAULT_PROFILE, EventArgs, Record, TargetArgs};
 use crate::failure::usage;
 use crate::host::Host;
-use crate::output::{Draft, note, text::grouped};
+use crate::output::{Draft, is_standard_output, note, text::grouped};
 use crate::signals::Signals;
 use crate::{exits, measuring};
 
@@ -31,11 +27,6 @@ fn description(host: &Host<'_>, args: &TargetArgs) -> Result<String> {
     } else {
         args.command.join(" ".as_ref()).to_string_lossy().into_owned()
     })
-}
-
-fn is_standard_output(file: &File) -> bool {
-    let identity = |file: &dyn AsFd| fstat(file).ok().map(|file| (file.st_dev, file.st_ino));
-    file.metadata().is_ok_and(|file| !file.file_type().is_char_device()) && identity(file) == identity(&io::stdout())
 }
 
 /// Returns the command's exit status, or 0 without one.
@@ -61,7 +52,7 @@ pub fn run(host: &Host<'_>, args: &Record) -> Result<u8> {
     let unwritable = |error| usage(format!("cannot write {}: {error}", path.display()));
     let (file, draft) = Draft::create(path, PRIVATE).map_err(unwritable)?;
     draft.begin(&file).map_err(unwritable)?;
-    if is_standard_output(&file) {
+    if is_standard_output(&file.metadata()?) {
         // The command's output would land in the profile.
         nix::unistd::dup2_stdout(io::stderr())?;
     }

@@ -1,10 +1,11 @@
 //! A file that replaces its old content only once there is something to put there.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::sys::stat::{FileStat, fstat};
 use tempfile::TempPath;
 
 pub struct Draft {
@@ -28,6 +29,11 @@ impl Draft {
         Ok((file, Draft { path: path.to_owned(), temporary: Some(temporary) }))
     }
 
+    /// Whether the file is written beside its destination, and not in place.
+    pub fn is_temporary(&self) -> bool {
+        self.temporary.is_some()
+    }
+
     /// Empties `file` if it is a regular file behind a link. Call it before writing.
     pub fn begin(&self, file: &File) -> io::Result<()> {
         if self.temporary.is_none() && file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
@@ -47,4 +53,10 @@ impl Draft {
     pub fn publish(self) -> io::Result<()> {
         self.temporary.map_or(Ok(()), |temporary| Ok(temporary.persist(self.path)?))
     }
+}
+
+/// Whether `file` is the pipe or regular file that standard output goes to.
+pub fn is_standard_output(file: &Metadata) -> bool {
+    let is_same = |output: FileStat| (output.st_dev, output.st_ino) == (file.dev() as _, file.ino() as _);
+    !file.file_type().is_char_device() && fstat(io::stdout()).is_ok_and(is_same)
 }

@@ -14,7 +14,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use counts::CountWriter;
-pub use draft::Draft;
+pub use draft::{Draft, is_standard_output};
 pub use records::{Records, Value};
 pub use sink::Sink;
 

@@ -113,12 +113,23 @@ fn core_types_have_metrics_of_their_own_and_scaled_ones_no_total() {
     let rows = rows(from(text, "--model alderlake --total"), "cpu event value");
     let metrics: Vec<&String> = rows.iter().filter(|row| row.contains("ipc") || row.starts_with("all")).collect();
     assert_eq!(metrics, ["P-core ipc 2", "E-core ipc 0.5"]);
+    let on_one_core_type = from(text, "").exits(0).says("no hybrid");
+    assert!(!on_one_core_type.stdout.contains("ipc"), "{}", on_one_core_type.stdout);
 }
 
 #[test]
 fn appended_runs_are_repeats() {
     let run = |count| format!("# started on Tue Dec 29 11:22:18 2026\n\n{count},,cs,9,100.00,,\n");
     assert_eq!(rows(from(run(90) + &run(100) + &run(110), ""), "value spread"), ["100 10"]);
+    let other_events = run(90) + &run(7).replace("cs", "faults");
+    assert_eq!(rows(from(other_events, ""), "event value state"), ["cs 90 ok", "faults 7 ok"]);
+    from("7,,cs,0.50%,9,100.00,,", "").exits(0).says("means of perf's repeats");
+}
+
+#[test]
+fn a_small_file_cannot_ask_for_a_vast_report() {
+    let events: String = (0..1000).map(|at| format!("1,,event{at},9,100.00,,\n")).collect();
+    from(events + &"# started on\n1,,cs,9,100.00,,\n".repeat(20_000), "").exits(2).says("give each run a file");
 }
 
 #[test]

@@ -76,12 +76,25 @@ fn no_file_is_lost_to_a_run_that_fails() {
     let before = content();
     sandbox.run("stat -e cycles --save run -- ./absent").exits(127);
     sandbox.run("stat -e cycles --save run -o run -- true").exits(125).says("same file");
+    sandbox.run("stat -e cycles --save simulator/../new -o new -- true").exits(125).says("same file");
     sandbox.run("stat --from run -o run").exits(2).says("would overwrite");
     sandbox.run("stat -e cycles --save absent/run -- touch ran").exits(125).says("cannot write absent/run");
     assert_eq!(content(), before);
     let mut names: Vec<_> = fs::read_dir(sandbox.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     names.sort();
     assert_eq!(names, ["run", "simulator"]);
+}
+
+#[test]
+fn a_run_is_saved_whatever_becomes_of_the_report_and_the_folder() {
+    let sandbox = Sandbox::simulating("zen4");
+    sandbox.run("stat -e cycles -I 10 -o /dev/full --save run").exits(1).says("cannot write the output");
+    assert!(sandbox.run("stat --from run").exits(0).stdout.contains("cycles"));
+    assert_eq!(sandbox.run("stat -e cycles --save run -- ls -A").exits(0).stdout, "run\nsimulator\n");
+    for name in ["-", "/dev/stdout"] {
+        let output = sandbox.run(&format!("stat -e cycles -I 10 -n 1 --save {name}")).exits(0).says("SIMULATED");
+        assert_eq!(from(output.stdout).exits(0).csv()[0]["event"], "cycles");
+    }
 }
 
 const VERSION_1: &str = include_str!("files/run-v1.json");

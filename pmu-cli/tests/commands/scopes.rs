@@ -49,8 +49,21 @@ fn it_has_no_value_where_some_cpu_of_the_node_is_not_counted() {
 fn a_recording_has_no_topology_for_it_and_so_no_value() {
     let sandbox = Sandbox::simulating("opteron-10h,cpus=4");
     fs::write(sandbox.path().join("mixed.toml"), GROUP).unwrap();
-    sandbox.run("watch -g mixed.toml -I 20 -n 1 --record recording").exits(0);
+    sandbox.run("watch -g mixed.toml -I 20 -n 1 --record recording").exits(0).says("cannot mix scopes, so dram-pki");
     let rows = sandbox.run("watch --replay recording --format csv").exits(0).csv();
     let states: Vec<_> = rows.iter().filter(|row| row["event"] == "dram-pki").map(|row| &row["state"][..]).collect();
     assert_eq!(states, ["unsupported"; 4]);
+}
+
+#[test]
+fn a_later_formula_of_one_scope_is_preferred() {
+    let sandbox = Sandbox::simulating("opteron-10h,cpus=4");
+    let group = GROUP.replace(
+        r#""1000 * DRAM_ACCESSES_PAGE.ALL / instructions""#,
+        r#"["DRAM_ACCESSES_PAGE.ALL / cycles", "cycles / cycles"]"#,
+    );
+    fs::write(sandbox.path().join("mixed.toml"), group).unwrap();
+    let rows = sandbox.run("stat -g mixed.toml -C 0 -I 20 -n 1 --format csv").exits(0).csv();
+    assert_eq!(rows.iter().map(|row| &row["event"][..]).collect::<Vec<_>>(), ["cycles", "dram-pki"]);
+    assert_eq!(rows[1]["value"], "1");
 }

@@ -104,9 +104,7 @@ pub enum Notice {
     CalibrationUnread {
         reason: String,
     },
-    WatchdogNotStopped {
-        reason: &'static str,
-    },
+    WatchdogNotStopped,
     KernelLogsWrites,
     SamplesClock {
         reason: &'static str,
@@ -252,7 +250,7 @@ impl fmt::Display for Notice {
             Notice::Passes { count } => write!(f, "the events make {count} sets, so the command runs once for each"),
             Notice::NotCalibrated => f.write_str("the estimates of TLB time need the cost of a miss"),
             Notice::CalibrationUnread { reason } => f.write_str(reason),
-            Notice::WatchdogNotStopped { reason } => write!(f, "stopping the watchdog has no effect here: {reason}"),
+            Notice::WatchdogNotStopped => f.write_str("stopping the watchdog has no effect here: these counters were programmed earlier"),
             Notice::KernelLogsWrites => {
                 f.write_str("multiplexing writes registers, for which the kernel logs three lines every 30 s")
             }

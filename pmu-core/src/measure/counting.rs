@@ -151,8 +151,9 @@ impl Counting {
         });
         // Also after a failure, and before `progress` or the command can keep the registers waiting.
         let finished = self.finish();
-        self.tell(progress)?;
+        let told = self.tell(progress);
         finished?;
+        told?;
         if let Some(snapshot) = remainder? {
             progress(Progress::Remainder(&self.run_of(&snapshot)))?;
         }

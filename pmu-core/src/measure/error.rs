@@ -18,6 +18,8 @@ pub enum MeasureError {
     System { action: String, cause: io::Error },
     #[error("there is no command to run")]
     NoCommand,
+    #[error("{option} cannot be combined with {mode}")]
+    NotApplicable { option: &'static str, mode: &'static str },
     #[error("{0} is a group and no event")]
     GroupAsEvent(String),
     #[error("only the perf backend of a real machine follows processes across CPUs")]

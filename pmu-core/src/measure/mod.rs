@@ -200,6 +200,14 @@ impl Measurement {
         &self.selection
     }
 
+    /// Fails if one of `options` is set, since `mode` would ignore it.
+    fn refuse(mode: &'static str, options: &[(&'static str, bool)]) -> Result<()> {
+        match options.iter().find(|(_, is_set)| *is_set) {
+            Some(&(option, _)) => Err(MeasureError::NotApplicable { option, mode }.into()),
+            None => Ok(()),
+        }
+    }
+
     fn is_empty(&self) -> bool {
         self.spellings.is_empty() && self.groups.is_empty()
     }

@@ -36,6 +36,14 @@ impl Measurement {
     /// Starts sampling the events at `rate`, by default 4,000 times a second. With no event it samples
     /// cycles, or the clock where the PMU cannot. Returns the sampler, and what it was opened with.
     pub fn sample(&self, rate: Option<Rate>, stacks: bool) -> Result<(Sampler, Sampling)> {
+        let options = [
+            ("repeats", self.repeats > 1),
+            ("exact counting", self.is_exact),
+            ("an interval", self.interval.is_some()),
+            ("a metric group", !self.groups.is_empty()),
+            ("stopping the watchdog", self.stops_watchdog),
+        ];
+        Measurement::refuse("sampling", &options)?;
         if self.is_on_registers() {
             return Err(MeasureError::SamplingNeedsPerf.into());
         }

@@ -108,39 +108,48 @@ impl Measurement {
     /// With no event or group, CPUs show what is programmed on them, or else an overview that fits the
     /// free counters.
     pub fn start(&self) -> Result<Counting> {
+        let pauses_for_tasks = self.stops_watchdog && !self.counts_cpus();
+        let options = [("repeats", self.repeats > 1), ("exact counting", self.is_exact)];
+        Measurement::refuse("a single pass", &options)?;
+        Measurement::refuse("a single pass over tasks", &[("stopping the watchdog", pauses_for_tasks)])?;
+        let mut notices = Vec::new();
+        if let Some(counting) = self.start_programmed(&mut notices)? {
+            return Ok(counting);
+        }
         let target = self.resolve_target()?;
-        let mut notices = target.notices.clone();
+        notices.extend_from_slice(&target.notices);
         if self.is_empty() && target.cpus().is_some() {
-            return self.start_default(&target, notices);
+            let description = self.describe(&Selection::default(), &target, &mut notices);
+            let events = defaults::for_watching(&self.processor);
+            let counters = self.open_on_cpus(&events, &target, Overflow::Shrink, self.stops_watchdog)?;
+            return Ok(self.counting_by_name(&target, counters, description, notices));
         }
         let selection = self.selection_or_default()?;
         let description = self.describe(&selection, &target, &mut notices);
         let ids: Vec<EventId> = (0..selection.events.len()).map(EventId).collect();
-        if self.stops_watchdog && target.cpus().is_none() {
-            notices.push(Notice::WatchdogNotStopped { reason: "for tasks, only a whole run stops it" });
-        }
         let counters = self.open(&selection, &ids, &target, self.stops_watchdog)?;
         Ok(Counting::new(self, &target, (counters, ids), description, notices))
     }
 
-    fn start_default(&self, target: &Resolved, mut notices: Vec<Notice>) -> Result<Counting> {
-        let description = self.describe(&Selection::default(), target, &mut notices);
-        if self.backend != Backend::Perf {
-            match self.attach(&mut notices) {
-                Err(Error::NothingProgrammed(_) | Error::Denied(_)) => {}
-                Err(error) => return Err(error),
-                Ok(mut session) => {
-                    if self.stops_watchdog {
-                        notices.push(Notice::WatchdogNotStopped { reason: "these counters were programmed earlier" });
-                    }
-                    session.begin()?;
-                    return Ok(self.counting_by_name(target, Box::new(session), description, notices));
-                }
-            }
+    /// The programmed counters, if nothing else is asked for, and there are some that can be reached.
+    fn start_programmed(&self, notices: &mut Vec<Notice>) -> Result<Option<Counting>> {
+        if !self.is_empty() || self.backend == Backend::Perf || !self.target.is_of_cpus() {
+            return Ok(None);
         }
-        let events = defaults::for_watching(&self.processor);
-        let counters = self.open_on_cpus(&events, target, Overflow::Shrink, self.stops_watchdog)?;
-        Ok(self.counting_by_name(target, counters, description, notices))
+        let mut session = match self.attach(notices) {
+            Err(Error::NothingProgrammed(_) | Error::Denied(_)) => return Ok(None),
+            session => session?,
+        };
+        if self.stops_watchdog {
+            notices.push(Notice::WatchdogNotStopped);
+        }
+        // They may include CPUs that are offline, which get rows too.
+        let cpus = session.placements().iter().flat_map(|placement| placement.cpus.iter()).collect();
+        let target = self.resolve_target_on(Some(cpus))?;
+        notices.extend_from_slice(&target.notices);
+        let description = self.describe(&Selection::default(), &target, notices);
+        session.begin()?;
+        Ok(Some(self.counting_by_name(&target, Box::new(session), description, std::mem::take(notices))))
     }
 
     /// For counters whose backend chose the events.

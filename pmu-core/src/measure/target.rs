@@ -67,6 +67,10 @@ impl Target {
         if let Subject::Cpus(cpus) = &self.subject { Some(cpus) } else { None }
     }
 
+    pub(super) fn is_of_cpus(&self) -> bool {
+        matches!(self.subject, Subject::Machine | Subject::Cpus(_))
+    }
+
     pub(super) fn has_command(&self) -> bool {
         !self.command.is_empty()
     }
@@ -112,12 +116,18 @@ impl Measurement {
     }
 
     pub(super) fn resolve_target(&self) -> Result<Resolved> {
+        self.resolve_target_on(None)
+    }
+
+    /// The same with the `programmed` CPUs in place of those that the target names.
+    pub(super) fn resolve_target_on(&self, programmed: Option<CpuSet>) -> Result<Resolved> {
         let (machine, Target { subject, command, pin }) = (&*self.machine, &self.target);
         let mut pin = pin.as_ref().map(|pin| select_cpus(machine, Some(pin))).transpose()?;
         let mut notices = Vec::new();
         let counted = match subject {
-            Subject::Machine => perf::Target::Cpus(select_cpus(machine, None)?),
-            Subject::Cpus(cpus) => perf::Target::Cpus(select_cpus(machine, Some(cpus))?),
+            Subject::Machine | Subject::Cpus(_) => {
+                perf::Target::Cpus(programmed.map_or_else(|| select_cpus(machine, self.target.named_cpus()), Ok)?)
+            }
             Subject::Processes(_) if self.backend == Backend::Msr || machine.is_simulated() => {
                 return Err(MeasureError::ProcessesNeedPerf.into());
             }

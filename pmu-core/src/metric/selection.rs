@@ -66,6 +66,13 @@ pub(crate) fn level_of(processor: &Processor, event: &Event) -> Option<Level> {
 /// Gives the event for a name in a formula, or `None` if it is not to be had.
 type Lookup<'a> = &'a dyn Fn(&str) -> Result<Option<Event>, Error>;
 
+/// The operands of a formula.
+struct Operands {
+    operands: Vec<Operand>,
+    /// Whether its events count for parts of different sizes.
+    mixes_scopes: bool,
+}
+
 /// Finds the operands of formulas.
 #[derive(Clone, Copy)]
 struct Binder<'a> {
@@ -75,7 +82,7 @@ struct Binder<'a> {
 
 impl Binder<'_> {
     /// The operands of `formula` on one core type, if it has them all.
-    fn operands(self, core_type: usize, formula: &Formula) -> Result<Option<Vec<Operand>>, Error> {
+    fn operands(self, core_type: usize, formula: &Formula) -> Result<Option<Operands>, Error> {
         let (mut operands, mut is_whole) = (Vec::new(), true);
         let (mut levels, mut portable_is_shared) = (Vec::new(), false);
         for name in formula.names() {
@@ -96,8 +103,9 @@ impl Binder<'_> {
         // A portable name is one CPU's on most machines. Where it is a whole cache's, a ratio to an
         // event of one CPU would mean something else under the same name.
         levels.dedup();
-        let changes_meaning = portable_is_shared && levels.len() > 1;
-        Ok(if is_whole && !changes_meaning { Some(operands) } else { None })
+        let mixes_scopes = levels.len() > 1;
+        let changes_meaning = portable_is_shared && mixes_scopes;
+        Ok(if is_whole && !changes_meaning { Some(Operands { operands, mixes_scopes }) } else { None })
     }
 
     /// Whether every core type lists `formula` for this metric, and has its events.
@@ -192,7 +200,9 @@ impl Selection {
             .iter()
             .map(|formula| Ok(binder.operands(core_type, formula)?.map(|found| (formula, found))));
         let candidates: Vec<_> = candidates.collect::<Result<_, Error>>()?;
-        let Some((formula, operands)) = candidates.into_iter().flatten().next() else { return Ok(None) };
+        // One that mixes scopes is the last resort, since it has no value for a single CPU.
+        let best = candidates.into_iter().flatten().min_by_key(|(_, found)| found.mixes_scopes);
+        let Some((formula, Operands { operands, .. })) = best else { return Ok(None) };
         let input = |operand| match operand {
             Operand::Event(event) => Input::Event(self.position(event)),
             Operand::Other(input) => input,

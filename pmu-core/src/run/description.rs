@@ -6,6 +6,7 @@ use crate::cpu::{Cpu, Processor};
 use crate::event::{Event, Kind, SOFTWARE};
 use crate::machine::Level;
 use crate::metric::{Metric, Selection};
+use crate::sys::HYBRID_PMUS;
 
 /// `cpu-clock` and `task-clock`, by their `config`.
 const CLOCKS: [u64; 2] = [0, 1];
@@ -55,6 +56,11 @@ impl EventInfo {
             level: None,
             marker_cost: None,
         }
+    }
+
+    /// Whether it is written for one core type of a hybrid, as `cpu_atom/cycles/` is.
+    pub fn names_a_core_type(&self) -> bool {
+        self.name.split_once('/').is_some_and(|(pmu, _)| HYBRID_PMUS.contains(&pmu))
     }
 
     pub fn of(event: &Event, role: Role) -> EventInfo {

@@ -27,7 +27,9 @@ struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     fn new(processor: &'a Processor, events: &'a [EventInfo]) -> Matcher<'a> {
-        let counted = events.iter().enumerate().filter(|(_, event)| event.role != Role::Alias);
+        // One core type's count would pass for the whole on a processor that has no others.
+        let is_partial = |event: &EventInfo| processor.pmus().len() == 1 && event.names_a_core_type();
+        let counted = events.iter().enumerate().filter(|(_, event)| event.role != Role::Alias && !is_partial(event));
         let resolve = |(at, event): (usize, &'a EventInfo)| {
             // `:D` pins an event to a counter, and does not change what it counts.
             let name = event.name.strip_suffix(":D").unwrap_or(&event.name);

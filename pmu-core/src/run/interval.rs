@@ -1,6 +1,6 @@
 //! The counts of one stretch of time, and how stretches and repeats add up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Scope;
@@ -173,17 +173,25 @@ impl Interval {
         Interval { time: span, span, scopes: Interval::join(passes.iter()) }
     }
 
-    /// The mean of repeats. A count that some repeat lacks is a lower bound.
+    /// The mean of each event over the repeats that counted it. For a scope that some of those lack, it
+    /// is a lower bound.
     pub fn mean(repeats: &[Interval]) -> Interval {
-        let mut present: BTreeMap<(&Scope, EventId), usize> = BTreeMap::new();
-        for part in repeats.iter().flat_map(|repeat| &repeat.scopes) {
-            part.counts.iter().for_each(|count| *present.entry((&part.scope, count.event)).or_default() += 1);
+        let (mut counted, mut present) = (BTreeMap::<EventId, u64>::new(), BTreeMap::<(&Scope, EventId), u64>::new());
+        for repeat in repeats {
+            let mut events = BTreeSet::new();
+            for part in &repeat.scopes {
+                for count in &part.counts {
+                    *present.entry((&part.scope, count.event)).or_default() += 1;
+                    events.insert(count.event);
+                }
+            }
+            events.into_iter().for_each(|event| *counted.entry(event).or_default() += 1);
         }
         let mut mean = Interval::side_by_side(repeats);
         for ScopeCounts { scope, counts, .. } in &mut mean.scopes {
             for count in counts {
-                count.divide(repeats.len() as u64);
-                if present[&(&*scope, count.event)] < repeats.len() {
+                count.divide(counted[&count.event]);
+                if present[&(&*scope, count.event)] < counted[&count.event] {
                     count.tally.condition = count.tally.condition.max(State::AtLeast);
                 }
             }

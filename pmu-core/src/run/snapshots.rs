@@ -84,11 +84,15 @@ impl Run {
     }
 
     /// The counts of the CPUs or the tasks, for the sheet of [`Counting::sheet`](crate::measure::Counting::sheet).
+    /// A snapshot has no other scopes, so their counts are left out.
     pub fn to_snapshot(&self) -> Snapshot {
         let whole = Interval::mean(&self.repeat_totals());
         let mut readings = Vec::new();
         for part in &whole.scopes {
             let cpu = self.description.lowest_cpu(&part.scope);
+            if cpu.is_none() && !matches!(part.scope, Scope::Tasks | Scope::Process { .. }) {
+                continue;
+            }
             let reading = |&Count { event, tally, source, method, .. }: &Count| Reading {
                 cpu,
                 event: event.0,

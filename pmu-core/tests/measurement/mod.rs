@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pmu_core::backend::Backend;
+use pmu_core::backend::msr::{Driver, Request};
 use pmu_core::config::Config;
 use pmu_core::cpu::{Cpu, Processor};
+use pmu_core::event::Event;
 use pmu_core::measure::Progress;
 use pmu_core::run::Totals;
 use pmu_core::sheet::Number;
@@ -122,6 +124,26 @@ fn a_request_that_cannot_be_met_is_refused() {
     assert_eq!(refusal(simulated.measure(Target::command([""; 0]))).to_string(), "there is no command to run");
     assert_eq!(refusal(simulated.measure(Target::machine()).repeats(2)).kind(), ErrorKind::Usage);
     assert!(refusal(simulated.measure(Target::command(["./absent"]))).to_string().starts_with("cannot run"));
+    let single_pass = simulated.measure(Target::command(["true"])).repeats(2).start().map(drop).unwrap_err();
+    assert_eq!(single_pass.to_string(), "repeats cannot be combined with a single pass");
     let group = simulated.measure(Target::machine()).events("tlb").map(drop).unwrap_err();
     assert_eq!(group.with_hint(), "tlb is a group and no event; add it as a group");
+}
+
+#[test]
+fn a_programmed_cpu_that_has_gone_offline_can_be_watched_by_name() {
+    let simulated = Simulated::new("xeon-e5440,cpus=2");
+    let (events, cpus) = ([Event::resolve(&simulated.processor, "branches").unwrap()], simulated.processor.cpus());
+    let driver = Driver::open(simulated.machine.clone(), &simulated.processor).unwrap();
+    driver.program(&Request::new(&events, &cpus)).unwrap();
+    simulated.machine.set_online(Cpu(1), false);
+    let mut states = Vec::new();
+    let measurement = simulated.measure(Target::cpus(cpus)).interval(Duration::from_millis(1)).most_intervals(1);
+    let followed = measurement.start().unwrap().follow(|progress| {
+        if let Progress::Interval(run) = progress {
+            states.extend(run.report(Grouping::Cpu).values().map(|(_, _, value)| value.state()));
+        }
+        Ok::<_, Error>(())
+    });
+    assert_eq!((followed.is_ok(), states), (true, vec![State::Ok, State::Offline]));
 }

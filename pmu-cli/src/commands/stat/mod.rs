@@ -11,10 +11,21 @@ use pmu_core::{Grouping, Run, Target};
 use crate::args::{Common, Format, Stat};
 use crate::failure::{ignore_closed_pipe, is_closed_pipe, usage};
 use crate::host::Host;
-use crate::output::{CountWriter, Sink, note, text};
+use crate::output::{CountWriter, Sink, note, text, write_notices_as_json};
 use crate::signals::Signals;
 use crate::{exits, measuring};
 use saved::Destination;
+
+/// The file of `-o`, or else stdout, or stderr if stdout `is_taken` by the command or the saved run.
+fn open_sink(common: &Common, is_taken: bool) -> Result<Sink> {
+    if !is_taken {
+        return Sink::open(common);
+    }
+    if common.is_json_without_file() {
+        write_notices_as_json();
+    }
+    Sink::open_or(common, io::stderr())
+}
 
 /// Writes `warnings` and the run's notes below a table, and the warnings to stderr unless the table is there.
 fn write_footer(common: &Common, sink: &mut Sink, run: &Run, warnings: &[String]) -> Result<()> {
@@ -33,7 +44,7 @@ fn write_footer(common: &Common, sink: &mut Sink, run: &Run, warnings: &[String]
 /// Returns the command's exit status, or 0 without one.
 pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
     let common = host.common;
-    let destination = args.save.as_deref().map(Destination::create).transpose()?;
+    let destination = args.save.as_deref().map(Destination::check).transpose()?;
     if let Some(path) = &args.from {
         return saved::report(host, args, path, destination).map(|()| 0);
     }
@@ -44,7 +55,7 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
     if args.grouping() != Grouping::Cpu && !measurement.counts_cpus() {
         return Err(usage("totals per core, socket or core type are totals of CPUs; add -a"));
     }
-    let mut sink = if has_command { Sink::open_or(common, io::stderr())? } else { Sink::open(common)? };
+    let mut sink = open_sink(common, has_command || matches!(destination, Some(Destination::StandardOutput)))?;
     // Before anything is changed, so that no signal can leave it changed.
     let signals = Signals::catch()?;
     let measurement = measurement
@@ -58,9 +69,11 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
     }
 
     let mut writer = CountWriter::new(common, args.grouping());
+    let (is_saved, mut failure) = (destination.is_some(), None);
     let mut print = |run: &Run| match sink.write_unless_stopped(&writer.format(run)?, &signals) {
-        // The reader has gone. A command runs on to its end, and the run is still saved.
-        Err(error) if is_closed_pipe(&error) => {
+        // A command runs on to its end, and the run is still saved. A closed pipe is no failure.
+        Err(error) if is_saved || is_closed_pipe(&error) => {
+            failure = failure.take().or(ignore_closed_pipe(error).err());
             if !has_command {
                 signals.raise_stop();
             }
@@ -88,5 +101,6 @@ pub fn run(host: &Host<'_>, args: &Stat) -> Result<u8> {
         print(&run)?;
         write_footer(common, &mut sink, &run, &warnings)?;
     }
-    saved.map(|()| exits::status(run.exits()))
+    saved?;
+    failure.map_or(Ok(exits::status(run.exits())), Err)
 }

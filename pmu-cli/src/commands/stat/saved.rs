@@ -1,38 +1,59 @@
 //! `stat --save` and `stat --from`.
 
 use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pmu_core::{Grouping, Run};
 
-use super::write_footer;
+use super::{open_sink, write_footer};
 use crate::args::Stat;
 use crate::exits;
 use crate::failure::usage;
 use crate::host::Host;
-use crate::output::{CountWriter, Draft, Sink, note};
+use crate::output::{CountWriter, Draft, is_standard_output, note};
 
-/// The file of `--save`. It is opened before measuring, so that no run is made in vain.
-pub struct Destination {
-    path: PathBuf,
-    file: File,
-    draft: Draft,
+/// Where `--save` writes. It is checked before measuring, so that no run is made in vain.
+pub enum Destination {
+    StandardOutput,
+    /// A regular file, or none yet. No draft lies beside it while the command runs.
+    Replaced(PathBuf),
+    /// A link, a pipe or a device, which is open already.
+    InPlace(PathBuf, File, Draft),
+}
+
+/// A draft with the permissions of the file that it will replace, if that may be written.
+fn draft(path: &Path) -> io::Result<(File, Draft)> {
+    let old = path.metadata().ok().filter(|file| file.is_file());
+    if old.is_some() {
+        File::options().append(true).open(path)?;
+    }
+    Draft::create(path, old.map_or(0o666, |file| file.mode() & 0o777))
 }
 
 impl Destination {
-    pub fn create(path: &Path) -> Result<Destination> {
-        if path.as_os_str() == "-" {
-            return Err(usage("--save takes a file; for standard output, write --save /dev/stdout"));
+    pub fn check(path: &Path) -> Result<Destination> {
+        if path.as_os_str() == "-" || path.metadata().is_ok_and(|file| is_standard_output(&file)) {
+            return Ok(Destination::StandardOutput);
         }
-        let (file, draft) =
-            Draft::create(path, 0o666).map_err(|error| usage(format!("cannot write {}: {error}", path.display())))?;
-        Ok(Destination { path: path.to_owned(), file, draft })
+        let (file, draft) = draft(path).map_err(|error| usage(format!("cannot write {}: {error}", path.display())))?;
+        let path = path.to_owned();
+        Ok(if draft.is_temporary() { Destination::Replaced(path) } else { Destination::InPlace(path, file, draft) })
     }
 
     pub fn save(self, run: &Run) -> Result<()> {
-        let Destination { path, file, draft } = self;
-        let written = draft.begin(&file).and_then(|()| run.save(&file)).and_then(|()| draft.publish());
+        let write = |(file, draft): (File, Draft)| {
+            draft.begin(&file)?;
+            run.save(&file)?;
+            draft.publish()
+        };
+        let (written, path) = match self {
+            Destination::StandardOutput => (run.save(io::stdout().lock()), "the run".into()),
+            Destination::Replaced(path) => (draft(&path).and_then(write), path),
+            Destination::InPlace(path, file, draft) => (write((file, draft)), path),
+        };
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 }
@@ -76,7 +97,7 @@ fn open(host: &Host<'_>, args: &Stat, path: &Path) -> Result<Run> {
 /// Reports on a saved run, or on perf's output.
 pub fn report(host: &Host<'_>, args: &Stat, path: &Path, destination: Option<Destination>) -> Result<()> {
     let run = open(host, args, path)?;
-    let mut sink = Sink::open(host.common)?;
+    let mut sink = open_sink(host.common, matches!(destination, Some(Destination::StandardOutput)))?;
     destination.map_or(Ok(()), |destination| destination.save(&run))?;
     let mut writer = CountWriter::new(host.common, args.grouping());
     let warnings = exits::warnings(run.exits(), true);

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use pmu_core::measure::{Counting, Progress};
+use pmu_core::metric::Metric;
+use pmu_core::sheet::Sheet;
 use pmu_core::{Error, Grouping, Measurement, Run};
 use pmu_view::screen::{self, Ending, Feed};
 
@@ -62,7 +64,10 @@ impl Display<'_> {
     pub fn show(mut self, args: &Watch, counting: Counting, notice: Option<String>) -> Result<()> {
         let create = |path| Recording::create(self.host, path, &counting.sheet());
         let mut recording = args.record.as_deref().map(create).transpose()?;
-        if !wants_screen(self.host.common, args) {
+        let is_on_screen = wants_screen(self.host.common, args);
+        let notice =
+            if is_on_screen || recording.is_some() { notice.or(of_mixed_scopes(&counting.sheet())) } else { notice };
+        if !is_on_screen {
             let printed = self.print(counting, recording.as_mut(), notice);
             // A closed pipe is no reason to leave a recording without its end.
             return recording.map_or(Ok(()), Recording::finish).and(printed);
@@ -98,6 +103,18 @@ impl Display<'_> {
             _ => Ok(()),
         })
     }
+}
+
+/// Names the metrics whose formula the sheet has dropped, if there are any.
+fn of_mixed_scopes(sheet: &Sheet) -> Option<String> {
+    let is_dropped = |metric: &&Metric| metric.joint.is_some_and(|at| metric.bindings[at].is_none());
+    let names: Vec<&str> = sheet.metrics.iter().filter(is_dropped).map(|metric| metric.name.as_str()).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "the screen and recordings cannot mix scopes, so {} has a value only with --plain or in `stat`",
+            names.join(", ")
+        )
+    })
 }
 
 fn wants_screen(common: &Common, args: &Watch) -> bool {

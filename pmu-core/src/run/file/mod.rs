@@ -2,13 +2,14 @@
 
 mod v1;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Run, perf_stat};
+use super::{Interval, Run, perf_stat};
 use crate::cpu::Processor;
 
 const FORMAT: &str = "pmuctl-run";
@@ -85,6 +86,24 @@ fn read(path: &Path, processor: &Processor) -> Result<Run, Flaw> {
     perf_stat::import(&decode(&bytes), processor)
 }
 
+/// A row has a place for every column, so a file in which most rows lack most events would take far
+/// more memory than it has bytes.
+fn check_density(run: Run) -> Result<Run, Flaw> {
+    const FREE_CELLS: u64 = 1 << 21;
+    const CELLS_FOR_A_COUNT: u64 = 64;
+    let scopes = |intervals: &Vec<Interval>| {
+        intervals.iter().flat_map(|interval| &interval.scopes).map(|part| &part.scope).collect::<HashSet<_>>().len()
+    };
+    let rows: usize = run.repeats.iter().map(scopes).sum();
+    let counts: usize = run.parts().map(|part| part.counts.len()).sum();
+    let columns = run.description.events.len() + run.description.metrics.len();
+    if rows as u64 * columns as u64 > FREE_CELLS + CELLS_FOR_A_COUNT * counts as u64 {
+        let cause = format!("it has {rows} rows of {columns} columns, and only {counts} counts; give each run a file");
+        return Err(Flaw::whole(cause));
+    }
+    Ok(run)
+}
+
 impl Run {
     /// Writes the run as JSON.
     pub fn save(&self, output: impl Write) -> io::Result<()> {
@@ -98,6 +117,10 @@ impl Run {
     /// ran on, so its counts are taken to be of `processor`.
     pub fn open(path: impl AsRef<Path>, processor: &Processor) -> Result<Run, RunFileError> {
         let path = path.as_ref();
-        read(path, processor).map_err(|Flaw { line, cause }| RunFileError { path: path.to_owned(), line, cause })
+        read(path, processor).and_then(check_density).map_err(|Flaw { line, cause }| RunFileError {
+            path: path.to_owned(),
+            line,
+            cause,
+        })
     }
 }

@@ -30,6 +30,8 @@ pub struct Line {
     /// The nanoseconds for which the event had a counter, and their share of its enabled time.
     pub running: u64,
     pub percent: f64,
+    /// Whether it is the mean of `perf stat -r`.
+    pub is_mean: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -154,7 +156,8 @@ fn counted(time: Option<Duration>, scope: Scope, fields: &[&str], separator: &st
         return None;
     }
     let (unit, running, percent) = ((*unit).to_owned(), times[0].parse().ok()?, decimal(times[1])?);
-    Some(in_cgroup(Line { time, scope, amount, unit, event, running, percent }, cgroup))
+    let is_mean = between.last().is_some_and(|field| field.ends_with('%'));
+    Some(in_cgroup(Line { time, scope, amount, unit, event, running, percent, is_mean }, cgroup))
 }
 
 /// Splits at `separator`. A spreadsheet that saved the file may have quoted fields.
@@ -213,7 +216,11 @@ fn json_line(object: &Map<String, Value>) -> Option<Parsed> {
     let (amount, unit) = (amount(&text("counter-value")?)?, text("unit").unwrap_or_default());
     let running = text("event-runtime")?.parse().ok()?;
     let percent = decimal(&text("pcnt-running")?).filter(|&percent| percent <= 100.0)?;
-    Some(in_cgroup(Line { time, scope, amount, unit, event, running, percent }, &text("cgroup").unwrap_or_default()))
+    let is_mean = object.contains_key("variance");
+    Some(in_cgroup(
+        Line { time, scope, amount, unit, event, running, percent, is_mean },
+        &text("cgroup").unwrap_or_default(),
+    ))
 }
 
 pub fn parse_json(text: &str) -> Parsed {

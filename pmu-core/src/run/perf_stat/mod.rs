@@ -20,9 +20,7 @@ const WALL_TIME: &str = "duration_time";
 /// A count in joules or mebibytes is kept as so many millionths.
 const MILLION: f64 = 1e6;
 const LONGEST_LINE: usize = 8192;
-/// A row has a place for every event, so events times scopes bounds the memory of a report.
 const MOST_EVENTS: usize = 1024;
-const MOST_CELLS: usize = 1 << 22;
 /// The separator is looked for in this many lines.
 const LONGEST_PREAMBLE: usize = 10_000;
 
@@ -70,11 +68,11 @@ fn count(event: EventId, line: &Line, worth: f64) -> Count {
 
 impl Importer<'_> {
     /// The core type of an event such as `cpu_atom/cycles/`.
-    fn core_type_of(&self, name: &str) -> Option<usize> {
-        if !name.starts_with("cpu_") || self.processor.pmus().len() == 1 {
+    fn core_type_of(&self, info: &EventInfo) -> Option<usize> {
+        if !info.names_a_core_type() || self.processor.pmus().len() == 1 {
             return None;
         }
-        let on_pmu = format!("{}/cycles/", name.split('/').next()?);
+        let on_pmu = format!("{}/cycles/", info.name.split('/').next()?);
         let event = Event::resolve_quietly(self.processor, &on_pmu).ok()?;
         (0..self.processor.pmus().len()).find(|&core_type| event.on(core_type).is_ok())
     }
@@ -90,8 +88,8 @@ impl Importer<'_> {
             unit => (info.unit, info.scale, info.is_fraction) = (unit.to_owned(), 1.0 / MILLION, true),
         }
         let id = EventId(self.events.len());
+        self.core_types.push(self.core_type_of(&info));
         self.events.push(info);
-        self.core_types.push(self.core_type_of(&line.event));
         self.ids.entry(line.event.clone()).or_default().push(id);
         Ok(id)
     }
@@ -131,9 +129,6 @@ impl Importer<'_> {
         };
         let worth = if line.unit == "msec" || self.events[id.0].is_fraction { MILLION } else { 1.0 };
         self.scopes.entry(scope.clone()).or_insert_with(|| ScopeCounts::new(scope)).insert(count(id, &line, worth));
-        if self.scopes.len() * self.events.len() > MOST_CELLS {
-            return Err(format!("an interval may have {MOST_CELLS} rows times events"));
-        }
         Ok(())
     }
 
@@ -175,7 +170,7 @@ pub(super) fn import(text: &str, processor: &Processor) -> Result<Run, Flaw> {
     let text = if text.contains('\n') { text.into() } else { std::borrow::Cow::from(text.replace('\r', "\n")) };
     let is_json = text.contains("\"counter-value\"");
     let separator = if is_json { None } else { Some(find_separator(&text).ok_or_else(|| Flaw::whole(NO_COUNTS))?) };
-    let (mut skipped, mut first_skipped) = (0_usize, 0);
+    let (mut skipped, mut first_skipped, mut has_means) = (0_usize, 0, false);
     for (number, text) in (1..).zip(text.lines()) {
         let parsed = match separator {
             // `--append` writes this before each run.
@@ -190,7 +185,10 @@ pub(super) fn import(text: &str, processor: &Processor) -> Result<Run, Flaw> {
         };
         let flaw = |cause| Flaw { line: Some(number), cause };
         match parsed {
-            Parsed::Count(line) => importer.add(line).map_err(flaw)?,
+            Parsed::Count(line) => {
+                has_means |= line.is_mean;
+                importer.add(line).map_err(flaw)?;
+            }
             Parsed::Refused(cause) => return Err(flaw(cause.to_owned())),
             Parsed::Unknown if skipped == 0 => (skipped, first_skipped) = (1, number),
             Parsed::Unknown => skipped += 1,
@@ -205,6 +203,13 @@ pub(super) fn import(text: &str, processor: &Processor) -> Result<Run, Flaw> {
     }
     let description = Description { topology: Topology::of(processor), events: importer.events, ..Default::default() };
     let mut run = Run { is_periodic, ..Run::new(Arc::new(description), importer.repeats) };
+    if has_means {
+        run.notices.push("the counts are means of perf's repeats, whose variance is left out".to_owned());
+    }
+    if processor.pmus().len() == 1 && run.description.events.iter().any(EventInfo::names_a_core_type) {
+        let notice = "the events of single core types give no metric, because the CPU is taken to be no hybrid";
+        run.notices.push(notice.to_owned());
+    }
     match skipped {
         0 => {}
         1 => run.notices.push(format!("line {first_skipped} holds no count, and is left out")),
