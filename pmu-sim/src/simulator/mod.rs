@@ -51,7 +51,8 @@ pub enum SimError {
 
 /// A simulated computer. Clones are the same computer, as seen by the same process.
 ///
-/// A machine is named by a spec, `NAME[,option...]`; `docs/simulator.md` lists both.
+/// A machine is named by a spec, `NAME[,option...]`. [`Model::all`] has the names, and
+/// `docs/simulator.md` lists the options.
 #[derive(Clone, Debug)]
 pub struct Simulator {
     spec: Arc<Spec>,
