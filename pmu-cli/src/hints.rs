@@ -18,7 +18,7 @@ const WORDING: &[(&str, &str)] = &[
     ("calibrate", "run `pmuctl calibrate` once"),
     ("check-cpuid", "`pmuctl info` shows what CPUID says. `--simulate xeon-e5440` needs none"),
     ("check-held-counters", "`pmuctl status` shows any counter that it held"),
-    ("check-the-cpu", "count those too, or name the CPU that counted with --model or --cpuid"),
+    ("check-the-cpu", "count those too, and see that --model or --cpuid names the CPU that counted"),
     ("clear-again", "run `pmuctl clear` again afterwards"),
     ("clear-programmed", "`pmuctl clear` frees the counters that `program` set"),
     ("clear-with-newer", "run `clear` with that one"),
@@ -35,7 +35,7 @@ const WORDING: &[(&str, &str)] = &[
     ("list-groups", "`pmuctl list-groups` shows those that it offers"),
     ("lower-frequency", "lower -F, or raise /proc/sys/kernel/perf_event_max_sample_rate"),
     ("multiplex", "ask for fewer events, or let `pmuctl watch` or `pmuctl stat` multiplex them"),
-    ("name-the-cpu", "name that one with --model or --cpuid"),
+    ("name-the-cpu", "name the run's CPU with --model or --cpuid"),
     ("one-thread-per-core", "choose one thread of each core with -C"),
     ("perf-for-processes", "drop --backend msr and --simulate"),
     (

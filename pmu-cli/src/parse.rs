@@ -2,13 +2,25 @@
 
 use std::ffi::OsString;
 
-use clap::{Arg, CommandFactory, Parser};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Subcommand};
 
-use crate::args::{CallGraph, Cli, Command};
+use crate::args::{CallGraph, Cli, Command, Common};
+
+/// The parser, with only the subcommand `name` if there is one of that name. clap copies the common
+/// options to every subcommand that it has, which would be a fifth of pmuctl's start-up.
+fn parser(name: Option<&OsString>) -> clap::Command {
+    let all = Command::augment_subcommands(clap::Command::new("pmuctl"));
+    match name.and_then(|name| all.find_subcommand(name)) {
+        Some(only) => {
+            Common::augment_args(clap::Command::new("pmuctl").args_override_self(true)).subcommand(only.clone())
+        }
+        None => Cli::command(),
+    }
+}
 
 /// Parses a command line that has been through [`command_first`].
 pub fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
-    let cli = Cli::try_parse_from(words)?;
+    let cli = Cli::from_arg_matches_mut(&mut parser(words.get(1)).try_get_matches_from(words)?)?;
     match join_call_graph_mode(&cli, words) {
         Some(words) => parse(&words),
         None => Ok(cli),

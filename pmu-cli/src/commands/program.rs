@@ -52,7 +52,7 @@ pub fn run(host: &Host<'_>, args: &Program) -> Result<()> {
         session.finish()?;
         return records.write_to(&mut sink);
     }
-    let table = placements(host, &session, Format::Table)?.drain(None)?;
+    let table = placements(host, &session, Format::Table)?.drain(None);
     String::from_utf8_lossy(&table).lines().for_each(note);
     let display = Display { host, sink, signals };
     let counting = display.measurement(&args.watching)?.adopt(session)?;

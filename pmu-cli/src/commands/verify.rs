@@ -52,7 +52,7 @@ pub fn run(host: &Host<'_>) -> Result<u8> {
         .map(|(label, value)| vec![label.into(), value.into()])
         .collect();
     // Do not wrap lines: a continuation line could be parsed as part of the CPUID dump below.
-    let table = doctor::records(host, &checks, Format::Table)?.drain(None)?;
+    let table = doctor::records(host, &checks, Format::Table)?.drain(None);
     let (facts, table) = (text::aligned(&facts, |_| false, None), String::from_utf8_lossy(&table));
     report.write(format!("{HEADING}\n\n{facts}\n{table}\n{}", CpuidDump::of(&**machine)?).as_bytes())?;
     if path != Path::new("-") {

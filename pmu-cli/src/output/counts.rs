@@ -46,7 +46,6 @@ pub(super) struct Entry<'a> {
 /// The fields that every record of a row has in common.
 #[derive(Default)]
 struct RowFields {
-    time: String,
     cpu: String,
     region: String,
     thread: Option<u64>,
@@ -57,8 +56,7 @@ struct RowFields {
 
 impl RowFields {
     fn of(report: &Report, row: &Row) -> RowFields {
-        let seconds = |time: Duration| format!("{}.{:06}", time.as_secs(), time.subsec_micros());
-        let mut fields = RowFields { time: row.time().map(seconds).unwrap_or_default(), ..RowFields::default() };
+        let mut fields = RowFields::default();
         match row.scope() {
             Scope::Cpu(_) => {}
             Scope::Process { id, name, .. } => {
@@ -72,11 +70,11 @@ impl RowFields {
         fields
     }
 
-    fn push(&self, records: &mut Records, row: &Row, entry: &Entry<'_>) -> Result<()> {
+    fn push(&self, records: &mut Records, (row, time): (&Row, &str), entry: &Entry<'_>) -> Result<()> {
         let (value, real) = (&entry.value, |real: f64| Value::from(Number::Real(real)));
         let coverage = if value.coverage() == 1.0 { Value::Count(1) } else { real(value.coverage()) };
         records.push(&[
-            if self.time.is_empty() { Value::Empty } else { Value::Number(self.time.as_str().into()) },
+            if time.is_empty() { Value::Empty } else { Value::Number(time.into()) },
             if let Scope::Cpu(cpu) = row.scope() { Value::Count(cpu.0.into()) } else { Value::text(&self.cpu) },
             Value::text(entry.name),
             value.number().into(),
@@ -124,20 +122,25 @@ impl CountWriter {
                 if has_regions { regions::table(&report) } else { count_table::table(&report, run.is_imported()) };
             return Ok(format!("{gap}{table}").into_bytes());
         }
+        let seconds = |time: Duration| format!("{}.{:06}", time.as_secs(), time.subsec_micros());
+        let (mut time, mut time_text) = (None, String::new());
         for row in report.rows() {
+            if row.time() != time {
+                (time, time_text) = (row.time(), row.time().map(seconds).unwrap_or_default());
+            }
             let fields = RowFields::of(&report, row);
             if row.calls().is_some() {
                 regions::entries(&report, row)
                     .iter()
-                    .try_for_each(|entry| fields.push(&mut self.records, row, entry))?;
+                    .try_for_each(|entry| fields.push(&mut self.records, (row, &time_text), entry))?;
                 continue;
             }
             for (column, value) in report.columns().zip(row.values()) {
                 let Some(value) = *value else { continue };
                 let entry = Entry { name: column.name(), unit: column.unit(), value, statistic: "", has_method: true };
-                fields.push(&mut self.records, row, &entry)?;
+                fields.push(&mut self.records, (row, &time_text), &entry)?;
             }
         }
-        self.records.drain(None)
+        Ok(self.records.drain(None))
     }
 }

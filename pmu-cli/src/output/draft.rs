@@ -21,9 +21,9 @@ impl Draft {
             let file = File::options().write(true).create(true).truncate(false).mode(mode).open(path)?;
             return Ok((file, Draft { path: path.to_owned(), temporary: None }));
         }
-        let draft = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(path.parent().unwrap_or(path));
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        folder.metadata()?;
+        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder);
         // Its own error would name the temporary file.
         let (file, temporary) = draft.map_err(|error| io::Error::from(error.kind()))?.into_parts();
         Ok((file, Draft { path: path.to_owned(), temporary: Some(temporary) }))

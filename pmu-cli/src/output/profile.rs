@@ -115,7 +115,7 @@ pub fn rankings(profile: &Profile, events: &[usize], kinds: &[By], most: usize, 
             }
         }
     }
-    Ok(if format == Format::Table { text.into_bytes() } else { records.drain(None)? })
+    Ok(if format == Format::Table { text.into_bytes() } else { records.drain(None) })
 }
 
 fn listing(file: &SourceFile<'_>) -> String {
@@ -167,5 +167,5 @@ pub fn source(profile: &Profile, events: &[(usize, Vec<SourceFile<'_>>)], format
             .flat_map(|file| file.lines.values())
             .try_for_each(|row| push(&mut records, &profile.events[*event], "source", row))?;
     }
-    records.drain(None)
+    Ok(records.drain(None))
 }

@@ -90,16 +90,34 @@ fn inert(text: &str) -> Cow<'_, str> {
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text }
 }
 
-fn csv_writer() -> csv::Writer<Vec<u8>> {
-    // Small, since a writer is made for each interval.
-    csv::WriterBuilder::new().buffer_capacity(1024).from_writer(Vec::new())
+/// Appends one CSV record. Only text can need quotes, so only text goes through `quoting`.
+fn push_csv(bytes: &mut Vec<u8>, quoting: &mut csv_core::Writer, values: &[Value<'_>]) {
+    for value in values {
+        match value {
+            Value::Empty => {}
+            Value::Word(word) => bytes.extend_from_slice(word.as_bytes()),
+            Value::Number(digits) => bytes.extend_from_slice(digits.as_bytes()),
+            Value::Count(count) => bytes.extend_from_slice(itoa::Buffer::new().format(*count).as_bytes()),
+            Value::Text(text) => {
+                let (text, start) = (inert(text), bytes.len());
+                // Room for every byte to be a doubled quote, for two more quotes and for the comma.
+                bytes.resize(start + 2 * text.len() + 3, 0);
+                let (_, _, written) = quoting.field(text.as_bytes(), &mut bytes[start..]);
+                let (_, closing) = quoting.delimiter(&mut bytes[start + written..]);
+                bytes.truncate(start + written + closing);
+                continue;
+            }
+        }
+        bytes.push(b',');
+    }
+    bytes.pop();
+    bytes.push(b'\n');
 }
 
 /// The rows that have not been drained yet.
 enum Pending {
     Table(Vec<Vec<Cow<'static, str>>>),
-    /// With the record that each row is built in.
-    Csv(Box<csv::Writer<Vec<u8>>>, csv::ByteRecord),
+    Csv(Vec<u8>, Box<csv_core::Writer>),
     Json(Vec<u8>),
 }
 
@@ -115,11 +133,7 @@ impl Records {
     pub fn new(format: Format, columns: &'static [&'static str]) -> Records {
         let pending = match format {
             Format::Table => Pending::Table(vec![columns.iter().map(|column| column.to_uppercase().into()).collect()]),
-            Format::Csv => {
-                let mut writer = csv_writer();
-                writer.write_record(columns).expect("a vector takes any bytes");
-                Pending::Csv(writer.into(), csv::ByteRecord::new())
-            }
+            Format::Csv => Pending::Csv(format!("{}\n", columns.join(",")).into_bytes(), Box::default()),
             Format::Json => Pending::Json(Vec::new()),
         };
         Records { columns, in_table: columns.len(), pending }
@@ -137,18 +151,7 @@ impl Records {
             Pending::Table(rows) => {
                 rows.push(values[..self.in_table].iter().map(|value| value.as_str().into_owned().into()).collect());
             }
-            Pending::Csv(writer, record) => {
-                record.clear();
-                for value in values {
-                    match value {
-                        Value::Empty => record.push_field(b""),
-                        Value::Text(text) => record.push_field(inert(text).as_bytes()),
-                        Value::Count(count) => record.push_field(itoa::Buffer::new().format(*count).as_bytes()),
-                        _ => record.push_field(value.as_str().as_bytes()),
-                    }
-                }
-                writer.write_byte_record(record)?;
-            }
+            Pending::Csv(bytes, quoting) => push_csv(bytes, quoting, values),
             Pending::Json(bytes) => {
                 serde_json::Serializer::new(&mut *bytes).collect_map(self.columns.iter().zip(values))?;
                 bytes.push(b'\n');
@@ -158,18 +161,30 @@ impl Records {
     }
 
     /// What has been pushed since the last call, for a terminal of `width`.
-    pub fn drain(&mut self, width: Option<usize>) -> Result<Vec<u8>> {
-        Ok(match &mut self.pending {
+    pub fn drain(&mut self, width: Option<usize>) -> Vec<u8> {
+        match &mut self.pending {
             Pending::Table(rows) => {
                 rows.iter_mut().for_each(|row| row.truncate(self.in_table));
                 text::aligned(&std::mem::take(rows), |_| false, width).into_bytes()
             }
-            Pending::Csv(writer, _) => std::mem::replace(&mut **writer, csv_writer()).into_inner()?,
-            Pending::Json(bytes) => std::mem::take(bytes),
-        })
+            Pending::Csv(bytes, _) | Pending::Json(bytes) => std::mem::replace(bytes, Vec::with_capacity(bytes.len())),
+        }
     }
 
     pub fn write_to(mut self, sink: &mut Sink) -> Result<()> {
-        sink.write(&self.drain(sink.width)?)
+        sink.write(&self.drain(sink.width))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_text_is_quoted_and_cannot_run_as_a_formula() {
+        let mut records = Records::new(Format::Csv, &["a", "b", "c", "d"]);
+        records.push(&["z", "x,y", "=1", "\""].map(Value::text)).unwrap();
+        records.push(&[Value::Empty, Value::Count(7), Value::number(-1.5), Value::Empty]).unwrap();
+        assert_eq!(String::from_utf8(records.drain(None)).unwrap(), "a,b,c,d\nz,\"x,y\",'=1,\"\"\"\"\n,7,-1.5,\n");
     }
 }

@@ -98,9 +98,12 @@ fn intervals_and_scopes_become_rows() {
                    2.500000000,CPU1,5,,cs,1000,100.00,,\n  summary,CPU1,25,,cs,2000,100.00,,\n";
     let expected = ["1.000100 0 10", "1.000100 1 20", "1.000100 all 30", "2.500000 1 5", "2.500000 all 5"];
     assert_eq!(rows(from(per_cpu, "--total"), "time cpu value"), expected);
-    from(per_cpu, "--per-core").exits(2).says("which core");
+    from(per_cpu, "--per-core").exits(2).says("whose core is known");
     let aggregates = ["S1,2,7,,cs,9,100.00,,", "S0-D0-C1,2,7,,cs,9,100.00,,", "N0,2,7,,cs,0.50%,9,100.00,,"];
     assert_eq!(aggregates.map(|line| rows(from(line, ""), "cpu value").remove(0)), ["socket1 7", "S0-D0-C1 7", "N0 7"]);
+    let idle = "1.000000000,<not counted>,,cs,0,100.00,,\n1.000000000,<not counted>,,cycles:D,0,100.00,,";
+    assert_eq!(rows(from(idle, ""), "value state"), ["0 ok", "scaled"]);
+    assert_eq!(rows(from("7::cs:u:9:100.00::\n8::cs:k:9:100.00::", ""), "event cgroup"), ["cs:u", "cs:k"]);
     let thread = "=a,b-c-8393,7,,cs,9,100.00,,";
     assert_eq!(rows(from(thread, ""), "cpu thread command value"), ["8393 '=a,b-c 7"]);
     assert_eq!(rows(from("7,,cs,user.slice,9,100.00,,", ""), "cgroup value"), ["/user.slice 7"]);
@@ -134,7 +137,7 @@ fn a_small_file_cannot_ask_for_a_vast_report() {
 
 #[test]
 fn other_lines_are_left_out_with_a_notice_and_ambiguous_ones_refused() {
-    let output = from("perf version 6.1\n7,,cs,9,100.00,,\n8,,fau", "").says("2 lines hold no count").says("line 1");
+    let output = from("perf version 6.1\n7,,cs,9,100.00,,\n8,,fau", "").says("lines 1, 3 hold no count");
     assert_eq!(rows(output, "event value"), ["cs 7"]);
     for line in ["1,76,msec,task-clock,1758088,100,00,0,041,CPUs utilized", "4000,,cycles,1000,16,66,,"] {
         from(format!("\n{line}\n"), "").exits(2).says("counts:2").says("two ways");

@@ -43,6 +43,9 @@ fn it_has_no_value_where_some_cpu_of_the_node_is_not_counted() {
     let metrics = rows.iter().filter(|row| row["event"] == "dram-pki");
     let states: Vec<_> = metrics.map(|row| (&row["cpu"][..], &row["state"][..])).collect();
     assert_eq!(states, [("1", "unsupported"), ("4", "ok"), ("all", "unsupported")]);
+    let sandbox = Sandbox::simulating("opteron-10h,cpus=8");
+    fs::write(sandbox.path().join("mixed.toml"), GROUP).unwrap();
+    sandbox.run("stat -g mixed.toml -C 1 -I 1 -n 1").exits(0).says("dram-pki is worked out for a whole node");
 }
 
 #[test]

@@ -93,6 +93,10 @@ pub enum Notice {
         cpus: CpuSet,
     },
     CommandSetsTime,
+    PartOfDomain {
+        metric: String,
+        level: Level,
+    },
     SeveralUnsupported {
         events: Vec<String>,
         reason: &'static str,
@@ -244,6 +248,9 @@ impl fmt::Display for Notice {
                 cpus.phrase()
             ),
             Notice::SeveralUnsupported { events, reason } => write!(f, "{} are unsupported: {reason}", events.join(", ")),
+            Notice::PartOfDomain { metric, level } => {
+                write!(f, "{metric} is worked out for a whole {level}, and has no value where some of its CPUs are not counted")
+            }
             Notice::CommandSetsTime => {
                 f.write_str("the simulated CPUs run their own workloads; the command only sets the time")
             }

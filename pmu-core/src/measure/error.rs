@@ -40,9 +40,9 @@ pub enum MeasureError {
     TooManyRegionEvents,
     #[error("regions never multiplex events, and these make {sets} sets: no counter is free for {event:?}")]
     RegionsNeedPasses { sets: usize, event: String },
-    #[error("the run was counted with the event table {}, and this CPU has another", tables.join(" and "))]
+    #[error("the run was counted with the event table {}, and the CPU that is assumed has another", tables.join(" and "))]
     OtherCpu { tables: Vec<String> },
-    #[error("the run has the counts for no metric of the group {group}{}", lacking(events))]
+    #[error("no metric of the group {group} can be worked out from this run{}", lacking(events))]
     NotCounted { group: String, events: Vec<String> },
     #[error("there is no folder for {name}; set HOME or {variable}")]
     NoFolder { name: &'static str, variable: &'static str },

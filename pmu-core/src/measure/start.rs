@@ -8,12 +8,28 @@ use super::{Counting, Measurement, defaults};
 use crate::backend::msr::{Driver, Request, Session};
 use crate::backend::perf::{self, PerfCounters};
 use crate::backend::{Backend, Counters, Notice, count_cpus};
+use crate::cpu::CpuSet;
 use crate::error::{Error, Result};
 use crate::event::{Event, Kind};
 use crate::machine::Level;
 use crate::metric::{Binding, Selection, level_of};
 use crate::plan::Overflow;
+use crate::run::evaluate::Schema;
 use crate::run::{CpuInfo, Description, EventId, EventInfo, Interval, Run, Scope};
+
+/// A notice for each metric that mixes scopes, if the counted CPUs are only part of some domain of it.
+fn of_partial_domains(description: &Description) -> impl Iterator<Item = Notice> {
+    let counted = &description.topology.counted;
+    let is_partial = move |(_, _, cpus): &(Level, u32, &CpuSet)| {
+        (1..cpus.len()).contains(&cpus.iter().filter(|&cpu| counted.contains(cpu)).count())
+    };
+    description.metrics.iter().filter_map(move |metric| {
+        let binding = metric.bindings.iter().flatten().find(|binding| description.mixes_scopes(binding))?;
+        let level = description.coarsest_level(binding)?;
+        description.topology.domains().filter(is_partial).find(|(own, ..)| *own == level)?;
+        Some(Notice::PartOfDomain { metric: metric.name.clone(), level })
+    })
+}
 
 impl Measurement {
     /// The part of the machine that `event` counts for, if that is more than one CPU.
@@ -66,6 +82,7 @@ impl Measurement {
         for level in shared {
             description.topology.look_up(&*self.machine, level, &self.machine.online_cpus().unwrap_or_default());
         }
+        notices.extend(of_partial_domains(&description));
         description
     }
 

@@ -32,6 +32,11 @@ pub(crate) trait Schema {
         }
     }
 
+    /// The largest part of the machine that an input of `binding` counts for.
+    fn coarsest_level(&self, binding: &Binding) -> Option<Level> {
+        binding.events().filter_map(|event| self.level(EventId(event))).max()
+    }
+
     /// Whether the inputs of `binding` count for parts of different sizes.
     fn mixes_scopes(&self, binding: &Binding) -> bool {
         let mut levels = binding.events().map(|event| self.level(EventId(event)));
@@ -154,7 +159,7 @@ impl<S: Schema> RowContext<'_, S> {
         if !self.schema.mixes_scopes(binding) {
             return self.over_members(metric, binding, members);
         }
-        let coarsest = binding.events().filter_map(|event| self.schema.level(EventId(event))).max()?;
+        let coarsest = self.schema.coarsest_level(binding)?;
         let is_domain = |member: &&&ScopeCounts| matches!(member.scope, Scope::Domain(level, _) if level == coarsest);
         let widened: Option<Vec<ScopeCounts>> =
             members.iter().filter(is_domain).map(|domain| self.with_inner_counts(binding, domain)).collect();

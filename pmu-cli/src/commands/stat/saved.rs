@@ -89,7 +89,10 @@ fn open(host: &Host<'_>, args: &Stat, path: &Path) -> Result<Run> {
             Grouping::Socket => "socket",
             _ => "core type",
         };
-        return Err(usage(format!("{} does not say which {part} each count is from", path.display())));
+        return Err(usage(format!(
+            "{} has no rows of single CPUs whose {part} is known, so they cannot be added up",
+            path.display()
+        )));
     }
     Ok(run)
 }

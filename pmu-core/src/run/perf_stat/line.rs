@@ -138,25 +138,24 @@ fn counted(time: Option<Duration>, scope: Scope, fields: &[&str], separator: &st
     let is_whole =
         |count: &usize| rest[..*count].iter().map(|field| field.matches('/').count()).sum::<usize>() % 2 == 0;
     let (event, rest) = rest.split_at((1..=rest.len().min(32)).find(is_whole)?);
-    let event = event.join(separator);
     let is_times = |pair: &[&str]| is_digits(pair[0]) && decimal(pair[1]).is_some_and(|percent| percent <= 100.0);
     let (between, times) = rest.split_at(rest.windows(2).take(4).position(is_times)?);
     let is_split_percent = is_digits(times[1]) && times.get(2).is_some_and(|next| next.len() == 2 && is_digits(next));
     if separator == "," && (is_split_percent || between.len() > 1 && is_digits(between[between.len() - 2])) {
         return Some(Parsed::Refused(DECIMAL_COMMA));
     }
-    let cgroup = match between {
-        [] => "",
-        [only] if only.ends_with('%') => "",
-        [cgroup] => cgroup,
-        [cgroup, variance] if variance.ends_with('%') => cgroup,
+    let is_mean = between.last().is_some_and(|field| field.ends_with('%'));
+    let (event, cgroup) = match &between[..between.len() - usize::from(is_mean)] {
+        // Modifiers and tracepoints have colons of their own.
+        parts if separator == ":" => ([event, parts].concat().join(separator), ""),
+        [] => (event.join(separator), ""),
+        [cgroup] => (event.join(separator), *cgroup),
         _ => return None,
     };
     if event.is_empty() || decimal(&event).is_some() || decimal(unit).is_some() {
         return None;
     }
     let (unit, running, percent) = ((*unit).to_owned(), times[0].parse().ok()?, decimal(times[1])?);
-    let is_mean = between.last().is_some_and(|field| field.ends_with('%'));
     Some(in_cgroup(Line { time, scope, amount, unit, event, running, percent, is_mean }, cgroup))
 }
 

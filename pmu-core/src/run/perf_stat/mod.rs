@@ -24,8 +24,8 @@ const MOST_EVENTS: usize = 1024;
 /// The separator is looked for in this many lines.
 const LONGEST_PREAMBLE: usize = 10_000;
 
-const NO_COUNTS: &str = "it is neither a saved run nor the output of `perf stat -x,` or `perf stat -j`; \
-    perf's table for people cannot be read, so add one of those options";
+const NO_COUNTS: &str = "it holds no count, so it is neither a saved run nor the output of `perf stat -x,` or -j; \
+    perf's table for people, and metrics without their counts, cannot be read";
 
 /// Gathers lines into intervals and repeats.
 struct Importer<'a> {
@@ -42,11 +42,19 @@ struct Importer<'a> {
     scopes: BTreeMap<Scope, ScopeCounts>,
 }
 
+/// Whether `<not counted>` means that the task never ran: in an interval or a thread, the event was
+/// enabled for no time. A pinned event that lost its counter looks the same.
+fn was_idle(line: &Line) -> bool {
+    let is_pinned = line.event.rsplit_once([':', '/']).is_some_and(|(_, modifiers)| modifiers.contains('D'));
+    (line.time.is_some() || matches!(line.scope, Scope::Thread { .. })) && line.percent == 100.0 && !is_pinned
+}
+
 fn count(event: EventId, line: &Line, worth: f64) -> Count {
     let value = match line.amount {
         Amount::Whole(count) if worth == 1.0 => Some(count),
         Amount::Whole(count) => Some((count as f64 * worth) as u64),
         Amount::Fraction(fraction) => Some((fraction * worth).round() as u64),
+        Amount::NotCounted if was_idle(line) => Some(0),
         Amount::NotCounted | Amount::NotSupported => None,
     };
     let (tally, extrapolated) = match value {
@@ -163,6 +171,18 @@ fn find_separator(text: &str) -> Option<&str> {
     })
 }
 
+/// Names the lines that were left out. One of them may be a count that the command's output ran into.
+fn of_skipped(lines: &[usize]) -> Option<String> {
+    const MOST_NAMED: usize = 8;
+    let named = lines.iter().take(MOST_NAMED).map(usize::to_string).collect::<Vec<_>>().join(", ");
+    match lines.len() {
+        0 => None,
+        1 => Some(format!("line {named} holds no count, and is left out")),
+        2..=MOST_NAMED => Some(format!("lines {named} hold no count, and are left out")),
+        all => Some(format!("lines {named} and {} more hold no count, and are left out", all - MOST_NAMED)),
+    }
+}
+
 pub(super) fn import(text: &str, processor: &Processor) -> Result<Run, Flaw> {
     let (events, ids, core_types, time, wall_time, scopes) = Default::default();
     let mut importer =
@@ -170,7 +190,7 @@ pub(super) fn import(text: &str, processor: &Processor) -> Result<Run, Flaw> {
     let text = if text.contains('\n') { text.into() } else { std::borrow::Cow::from(text.replace('\r', "\n")) };
     let is_json = text.contains("\"counter-value\"");
     let separator = if is_json { None } else { Some(find_separator(&text).ok_or_else(|| Flaw::whole(NO_COUNTS))?) };
-    let (mut skipped, mut first_skipped, mut has_means) = (0_usize, 0, false);
+    let (mut skipped, mut has_means) = (Vec::new(), false);
     for (number, text) in (1..).zip(text.lines()) {
         let parsed = match separator {
             // `--append` writes this before each run.
@@ -190,8 +210,7 @@ pub(super) fn import(text: &str, processor: &Processor) -> Result<Run, Flaw> {
                 importer.add(line).map_err(flaw)?;
             }
             Parsed::Refused(cause) => return Err(flaw(cause.to_owned())),
-            Parsed::Unknown if skipped == 0 => (skipped, first_skipped) = (1, number),
-            Parsed::Unknown => skipped += 1,
+            Parsed::Unknown => skipped.push(number),
             Parsed::Derived => {}
         }
     }
@@ -203,6 +222,9 @@ pub(super) fn import(text: &str, processor: &Processor) -> Result<Run, Flaw> {
     }
     let description = Description { topology: Topology::of(processor), events: importer.events, ..Default::default() };
     let mut run = Run { is_periodic, ..Run::new(Arc::new(description), importer.repeats) };
+    if is_periodic && run.repeats.len() > 1 {
+        run.notices.push("it holds several runs, so the intervals of each are added up".to_owned());
+    }
     if has_means {
         run.notices.push("the counts are means of perf's repeats, whose variance is left out".to_owned());
     }
@@ -210,12 +232,6 @@ pub(super) fn import(text: &str, processor: &Processor) -> Result<Run, Flaw> {
         let notice = "the events of single core types give no metric, because the CPU is taken to be no hybrid";
         run.notices.push(notice.to_owned());
     }
-    match skipped {
-        0 => {}
-        1 => run.notices.push(format!("line {first_skipped} holds no count, and is left out")),
-        _ => run
-            .notices
-            .push(format!("{skipped} lines hold no count, and are left out; the first is line {first_skipped}")),
-    }
+    run.notices.extend(of_skipped(&skipped));
     Ok(run)
 }
