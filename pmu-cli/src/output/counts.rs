@@ -32,6 +32,13 @@ const COLUMNS: &[&str] = &[
     "parent",
 ];
 
+/// `time` with six decimals.
+fn seconds(time: Duration) -> String {
+    let (mut whole, mut fraction) = (itoa::Buffer::new(), itoa::Buffer::new());
+    // The added million keeps the leading zeros.
+    [whole.format(time.as_secs()), ".", &fraction.format(1_000_000 + time.subsec_micros())[1..]].concat()
+}
+
 /// One CSV or JSON record of a row.
 pub(super) struct Entry<'a> {
     pub name: &'a str,
@@ -122,7 +129,6 @@ impl CountWriter {
                 if has_regions { regions::table(&report) } else { count_table::table(&report, run.is_imported()) };
             return Ok(format!("{gap}{table}").into_bytes());
         }
-        let seconds = |time: Duration| format!("{}.{:06}", time.as_secs(), time.subsec_micros());
         let (mut time, mut time_text) = (None, String::new());
         for row in report.rows() {
             if row.time() != time {

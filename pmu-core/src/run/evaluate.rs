@@ -45,10 +45,10 @@ pub(crate) trait Schema {
 }
 
 /// One row: the events' cells, then the metrics'.
-pub(crate) struct Evaluated {
+pub(crate) struct Evaluated<T> {
     pub scope: Scope,
     pub time: Option<Duration>,
-    pub cells: Vec<Option<Cell>>,
+    pub cells: Vec<Option<T>>,
 }
 
 /// The row that shows `scope`. A count of a cache, node or socket is shown with its lowest CPU.
@@ -65,18 +65,22 @@ fn row_of(schema: &impl Schema, scope: &Scope, grouping: Grouping) -> Scope {
 }
 
 /// The rows of `interval`, in order.
-pub(crate) fn rows(schema: &impl Schema, interval: &Interval, grouping: Grouping) -> Vec<Evaluated> {
-    let mut members: Vec<&ScopeCounts> = interval.scopes.iter().collect();
-    let row = |member: &ScopeCounts| row_of(schema, &member.scope, grouping);
-    members.sort_by_key(|member| row(member));
-    let evaluate = |members: &[&ScopeCounts]| {
+pub(crate) fn rows<T: From<Cell>>(schema: &impl Schema, interval: &Interval, grouping: Grouping) -> Vec<Evaluated<T>> {
+    let mut placed: Vec<(Scope, &ScopeCounts)> =
+        interval.scopes.iter().map(|member| (row_of(schema, &member.scope, grouping), member)).collect();
+    placed.sort_by(|(left, _), (right, _)| left.cmp(right));
+    let (mut rows, mut members) = (Vec::with_capacity(placed.len()), Vec::new());
+    for row in placed.chunk_by(|(left, _), (right, _)| left == right) {
+        members.clear();
+        members.extend(row.iter().map(|&(_, member)| member));
         let own_time = members.iter().filter_map(|member| member.time).max();
         let context = RowContext { schema, interval, span: own_time.or(interval.span) };
-        let events = (0..schema.event_count()).map(|event| total(members, EventId(event)));
-        let metrics = schema.metrics().iter().map(|metric| context.metric(metric, members));
-        Evaluated { scope: row(members[0]), time: own_time.or(interval.time), cells: events.chain(metrics).collect() }
-    };
-    members.chunk_by(|left, right| row(left) == row(right)).map(evaluate).collect()
+        let mut cells = Vec::with_capacity(schema.event_count() + schema.metrics().len());
+        cells.extend((0..schema.event_count()).map(|event| total(&members, EventId(event)).map(T::from)));
+        cells.extend(schema.metrics().iter().map(|metric| context.metric(metric, &members).map(T::from)));
+        rows.push(Evaluated { scope: row[0].0.clone(), time: own_time.or(interval.time), cells });
+    }
+    rows
 }
 
 /// A cell with no value, in the worst state of `counts`.

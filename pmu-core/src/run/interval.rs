@@ -115,9 +115,6 @@ impl ScopeCounts {
 
     /// Adds `count`, as a later stretch if its event has one already.
     pub fn insert(&mut self, count: Count) {
-        if self.counts.last().is_none_or(|last| last.event < count.event) {
-            return self.counts.push(count);
-        }
         match self.counts.binary_search_by_key(&count.event, |known| known.event) {
             Ok(at) => self.counts[at].extend(&count),
             Err(at) => self.counts.insert(at, count),
@@ -204,10 +201,14 @@ impl Interval {
 pub(crate) fn by_scope(counts: impl Iterator<Item = (Scope, Count)>) -> Vec<ScopeCounts> {
     let mut scopes: Vec<ScopeCounts> = Vec::new();
     for (scope, count) in counts {
-        if scopes.last().is_none_or(|last| last.scope != scope) {
-            scopes.push(ScopeCounts::new(scope));
+        match scopes.last_mut() {
+            Some(last) if last.scope == scope => last.insert(count),
+            _ => {
+                let mut counts = Vec::with_capacity(scopes.last().map_or(0, |last| last.counts.len()));
+                counts.push(count);
+                scopes.push(ScopeCounts { counts, ..ScopeCounts::new(scope) });
+            }
         }
-        scopes.last_mut().expect("one was just pushed").insert(count);
     }
     if scopes.is_sorted_by(|left, right| left.scope < right.scope) {
         return scopes;

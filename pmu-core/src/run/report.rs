@@ -21,11 +21,13 @@ pub struct Value {
     variation: Option<Variation>,
 }
 
-impl Value {
-    fn single(cell: Cell) -> Value {
+impl From<Cell> for Value {
+    fn from(cell: Cell) -> Value {
         Value { cell, variation: None }
     }
+}
 
+impl Value {
     /// The number. It is absent in a bad state, and after a division by zero.
     pub fn number(&self) -> Option<Number> {
         self.cell.value
@@ -145,7 +147,7 @@ impl Row {
         let calls = self.calls.as_ref()?;
         let state = if calls.is_whole { State::Ok } else { State::AtLeast };
         let value = Some(Number::Count(calls.count));
-        Some(Value::single(Cell { value, state, source: Source::Perf, method: Method::Rdpmc, coverage: 1.0 }))
+        Some(Value::from(Cell { value, state, source: Source::Perf, method: Method::Rdpmc, coverage: 1.0 }))
     }
 }
 
@@ -165,28 +167,31 @@ fn rows(description: &Description, interval: &Interval, grouping: Grouping, has_
     if has_total && grouping != Grouping::All && rows.iter().all(is_part_of_a_total) {
         rows.extend(evaluate::rows(description, interval, Grouping::All));
     }
-    let finish = |Evaluated { scope, time, mut cells }| {
-        for (event, cell) in description.events.iter().zip(&mut cells) {
+    let finish = |Evaluated { scope, time, cells: mut values }: Evaluated<Value>| {
+        for (event, value) in description.events.iter().zip(&mut values) {
             if event.role == Role::Alias {
-                *cell = None;
-            } else if let (true, Some(Cell { value: Some(number), .. })) = (event.is_fraction, cell) {
+                *value = None;
+            } else if event.is_fraction
+                && let Some(Value { cell: Cell { value: Some(number), .. }, .. }) = value
+            {
                 *number = Number::Real(number.as_f64() * event.scale);
             }
         }
-        let calls = if let Scope::Region { .. } = scope { interval.get(&scope) } else { None };
-        let calls = calls.and_then(|region| region.calls.clone());
-        Row { scope, time, values: cells.into_iter().map(|cell| cell.map(Value::single)).collect(), calls }
+        let region = if let Scope::Region { .. } = scope { interval.get(&scope) } else { None };
+        Row { calls: region.and_then(|region| region.calls.clone()), scope, time, values }
     };
     // perf scales a task's count on each core type to the task's whole time, so those do not add up.
     let is_scaled_by_core_type = interval.scopes.iter().any(|part| {
         matches!(part.scope, Scope::CoreType(_)) && part.counts.iter().any(|count| count.tally.state() == State::Scaled)
     });
-    rows.retain(|row| row.scope != Scope::All || !is_scaled_by_core_type);
+    if is_scaled_by_core_type {
+        rows.retain(|row| row.scope != Scope::All);
+    }
     rows.into_iter().map(finish).collect()
 }
 
 /// Regions and cgroups can contain each other, and the tasks are a total already.
-fn is_part_of_a_total(row: &Evaluated) -> bool {
+fn is_part_of_a_total(row: &Evaluated<Value>) -> bool {
     !matches!(row.scope, Scope::Tasks | Scope::Process { .. } | Scope::Cgroup(_) | Scope::Region { .. })
 }
 
@@ -271,7 +276,7 @@ impl Report {
         let (cell, calls) =
             (row.values.get(column)?.as_ref()?.cell, row.calls.as_ref()?.per_call.get(&EventId(column))?);
         let value = |count: Option<u64>, state: State| {
-            Value::single(Cell { value: count.map(Number::Count), state: cell.state.max(state), ..cell })
+            Value::from(Cell { value: count.map(Number::Count), state: cell.state.max(state), ..cell })
         };
         Some([
             ("min", value(calls.min, State::Ok)),
