@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::check::{Check, XEON, check};
-use crate::counts::{MISSES, READ};
+use crate::counts::MISSES;
 use crate::doctor::objects_to;
 use crate::session::{Session, says};
 
@@ -60,7 +60,8 @@ fn a_group_member_needs_no_sudo(guest: &mut Session) -> Result<()> {
     let before = guest.registers()?;
     guest.ok(&format!("{OPEN_TO_GROUP}; {CAPABLE_COPY}"))?;
     let member = format!("{AS_MEMBER} /opt/");
-    let counts = guest.counts(&format!("{member}{}; {}; {member}{READ}", MISSES.program(), MISSES.on(1)))?;
+    let read = "pmuctl read --backend msr --format csv";
+    let counts = guest.counts(&format!("{member}{}; {}; {member}{read}", MISSES.program(), MISSES.on(1)))?;
     MISSES.is_in(guest, "read", &counts)?;
     guest.counts(&format!("{member}pmuctl watch --backend msr --format csv -I 50ms -n 2"))?.exact()?;
     guest.ok(&format!("{member}pmuctl clear"))?;

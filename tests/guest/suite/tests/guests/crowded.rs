@@ -10,7 +10,8 @@ use crate::table::csv_rows;
 pub fn checks() -> Vec<Check> {
     vec![
         check!(two_groups_count_together, ["haswell", "pentium-m", "xeon-e5440"]),
-        check!(firmwares_counter_is_read_in_place, ["xeon-e5440", "haswell"]).firmware().kernel("nmi_watchdog=0"),
+        // In a boot of its own: tidying starts the watchdog, which overwrites firmware's control bits.
+        check!(firmwares_counter_is_read_in_place, ["xeon-e5440", "haswell"]).firmware().kernel("nowatchdog"),
         check!(the_holder_of_perf_events_is_named, XEON),
         check!(a_region_that_does_not_fit_beside_the_watchdog_is_refused, ["pentium-m"]),
         check!(the_watchdog_stops_for_the_perf_backend_too, ["pentium-m", "xeon-e5440"]),
