@@ -80,7 +80,8 @@ install_missing() (
     [ ${#missing[@]} -gt 0 ] || return 0
     [ "$(id -u)" = 0 ] || sudo=(sudo)
     say "installing ${missing[*]}"
+    # A service that a package starts must not inherit the lock.
     # A broken third-party source must not stop us; the install fails if Debian's own is broken.
-    "${sudo[@]}" apt-get -q update >&2 || true
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qy --no-install-recommends install "${missing[@]}" >&2
+    "${sudo[@]}" apt-get -q update >&2 8>&- || true
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qy --no-install-recommends install "${missing[@]}" >&2 8>&-
 )
