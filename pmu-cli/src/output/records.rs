@@ -11,8 +11,9 @@ use serde_json::value::RawValue;
 use super::{Sink, text};
 use crate::args::Format;
 
-/// One field.
+/// One field. Its tag is a plain byte, since every field of every interval is matched on it.
 #[derive(Clone)]
+#[repr(u8)]
 pub enum Value<'a> {
     Empty,
     Text(Cow<'a, str>),
@@ -90,7 +91,12 @@ fn inert(text: &str) -> Cow<'_, str> {
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text }
 }
 
-/// Appends one CSV record. Only text can need quotes, so only text goes through `quoting`.
+/// Whether `text` is a name such as `L1D.REPLACEMENT:u`, which CSV takes as it is.
+fn is_identifier(text: &str) -> bool {
+    !text.starts_with('-') && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:-".contains(&byte))
+}
+
+/// Appends one CSV record. Numbers and names need no quotes, so only other text goes through `quoting`.
 fn push_csv(bytes: &mut Vec<u8>, quoting: &mut csv_core::Writer, values: &[Value<'_>]) {
     for value in values {
         match value {
@@ -98,6 +104,7 @@ fn push_csv(bytes: &mut Vec<u8>, quoting: &mut csv_core::Writer, values: &[Value
             Value::Word(word) => bytes.extend_from_slice(word.as_bytes()),
             Value::Number(digits) => bytes.extend_from_slice(digits.as_bytes()),
             Value::Count(count) => bytes.extend_from_slice(itoa::Buffer::new().format(*count).as_bytes()),
+            Value::Text(text) if is_identifier(text) => bytes.extend_from_slice(text.as_bytes()),
             Value::Text(text) => {
                 let (text, start) = (inert(text), bytes.len());
                 // Room for every byte to be a doubled quote, for two more quotes and for the comma.
@@ -183,8 +190,8 @@ mod tests {
     #[test]
     fn csv_text_is_quoted_and_cannot_run_as_a_formula() {
         let mut records = Records::new(Format::Csv, &["a", "b", "c", "d"]);
-        records.push(&["z", "x,y", "=1", "\""].map(Value::text)).unwrap();
+        records.push(&["z z", "x,y", "-1", "\""].map(Value::text)).unwrap();
         records.push(&[Value::Empty, Value::Count(7), Value::number(-1.5), Value::Empty]).unwrap();
-        assert_eq!(String::from_utf8(records.drain(None)).unwrap(), "a,b,c,d\nz,\"x,y\",'=1,\"\"\"\"\n,7,-1.5,\n");
+        assert_eq!(String::from_utf8(records.drain(None)).unwrap(), "a,b,c,d\nz z,\"x,y\",'-1,\"\"\"\"\n,7,-1.5,\n");
     }
 }
