@@ -3,10 +3,12 @@
 # Source this file after scripts/debian.sh.
 
 HOOKS_PATCH=$(dirname "${BASH_SOURCE[0]}")/pmu-hooks.patch
+QEMU_PACKAGES=(ninja-build meson libglib2.0-dev libpixman-1-dev libfdt-dev flex bison)
+GUEST_PACKAGES=(binutils dpkg-dev patch xz-utils cpio libglib2.0-0 libpixman-1-0 libfdt1)
 
 build_qemu() {
     local tree=$1/source
-    install_missing ninja-build meson libglib2.0-dev libpixman-1-dev libfdt-dev flex bison
+    install_missing "${QEMU_PACKAGES[@]}"
     unpack "$1" seabios qemu-system-data
     unpack_source "$tree" qemu
     patch -d "$tree" -p1 <"$HOOKS_PATCH" >&2
@@ -78,7 +80,7 @@ build_userland_32() {
 
 # build_ingredients 32|64
 build_ingredients() {
-    install_missing binutils dpkg-dev patch xz-utils cpio libglib2.0-0 libpixman-1-0 libfdt1
+    install_missing "${GUEST_PACKAGES[@]}"
     cached qemu "$(sha256sum <"$HOOKS_PATCH")" build_qemu
     if [ "$1" = 64 ]; then
         cached kernel-64 1 build_kernel linux-image-6.12-amd64
