@@ -195,11 +195,6 @@ impl Measurement {
         Measurement { signals: Some(signals), ..self }
     }
 
-    /// The events and metrics that have been added.
-    pub fn selection(&self) -> &Selection {
-        &self.selection
-    }
-
     /// Fails if one of `options` is set, since `mode` would ignore it.
     fn refuse(mode: &'static str, options: &[(&'static str, bool)]) -> Result<()> {
         match options.iter().find(|(_, is_set)| *is_set) {

@@ -125,9 +125,8 @@ impl Measurement {
     /// With no event or group, CPUs show what is programmed on them, or else an overview that fits the
     /// free counters.
     pub fn start(&self) -> Result<Counting> {
+        Measurement::refuse("a single pass", &[("repeats", self.repeats > 1), ("exact counting", self.is_exact)])?;
         let pauses_for_tasks = self.stops_watchdog && !self.counts_cpus();
-        let options = [("repeats", self.repeats > 1), ("exact counting", self.is_exact)];
-        Measurement::refuse("a single pass", &options)?;
         Measurement::refuse("a single pass over tasks", &[("stopping the watchdog", pauses_for_tasks)])?;
         let mut notices = Vec::new();
         if let Some(counting) = self.start_programmed(&mut notices)? {

@@ -158,10 +158,6 @@ impl Measurement {
 
     /// Whether the counts will be those of CPUs, and so can be added up by core, socket or core type.
     pub fn counts_cpus(&self) -> bool {
-        match self.target.subject {
-            Subject::Machine | Subject::Cpus(_) => true,
-            Subject::Command => self.is_on_registers(),
-            Subject::Processes(_) => false,
-        }
+        self.target.is_of_cpus() || self.target.subject == Subject::Command && self.is_on_registers()
     }
 }
